@@ -1,0 +1,56 @@
+"""Cases, and the message on the human-compensation topic."""
+
+from datetime import datetime
+from typing import Any
+
+from pydantic import Field
+
+from rollback_schemas.base import Model, Payload, one_of
+from rollback_schemas.reports import Evidence
+from rollback_schemas.vocabulary import CaseOutcome, CaseReason, CaseStatus, Reversibility
+
+CASE_CHANGES = ("opened", "updated", "claimed", "released", "commented", "overdue", "closed")
+
+
+class Comment(Model):
+    by: str
+    time: datetime
+    note: str
+
+
+class Case(Model):
+    """A step handed to a person: what happened, why it could not be undone, and what to do."""
+
+    id: str
+    run_id: str
+    step: int
+    app: str
+    action: str
+    reversibility: Reversibility
+    status: CaseStatus | str = Field(union_mode="left_to_right")
+    reason: CaseReason | str = Field(union_mode="left_to_right")
+    detail: str = Field(description="Why the step could not be undone.")
+    failure: str = Field(description="Why the run was rolled back.")
+    next_steps: list[str]
+    args: dict[str, Any]
+    result: Any = None
+    in_doubt: bool = Field(description="The action may or may not have happened.")
+    opened_at: datetime
+    due_at: datetime
+    overdue: bool
+    claimed_by: str | None = None
+    comments: list[Comment] = Field(default_factory=list, description="The latest 20. The run's timeline has all.")
+    outcome: CaseOutcome | str | None = Field(default=None, union_mode="left_to_right")
+    closed_at: datetime | None = None
+    closed_by: str | None = None
+    note: str | None = None
+    observed: Evidence | None = Field(default=None, description="The latest read of the real state.")
+    revision: int = Field(description="Grows with each change, so that a consumer can drop stale copies.")
+
+
+class CaseUpdate(Payload):
+    """A case as it stands after a change. Its key is the case id."""
+
+    TYPE = "rollback.case"
+    change: str = one_of(CASE_CHANGES)
+    case: Case

@@ -1,0 +1,41 @@
+"""The message on the command topics."""
+
+from typing import Any
+
+from pydantic import Field
+
+from rollback_schemas.base import Name, Payload, PositiveSeconds, StepNumber, one_of
+from rollback_schemas.limits import step_id
+from rollback_schemas.vocabulary import CommandKind, Method, Purpose, Reversibility
+
+
+class Command(Payload):
+    """An order to undo or probe one step, with all that is needed to carry it out."""
+
+    TYPE = "rollback.command"
+    id: Name = Field(description="Quote this as `command` in the answer.")
+    kind: str = one_of(CommandKind)
+    purpose: str = one_of(Purpose)
+    app: Name
+    run_id: Name
+    step: StepNumber
+    action: Name
+    reversibility: str = one_of(Reversibility)
+    method: str = one_of(Method, "`external` marks the probes that are left to an outside poller.")
+    site: str | None = None
+    resource: str | None = None
+    turn: int = 0
+    args: dict[str, Any]
+    withheld: tuple[str, ...] = ()
+    result: Any = None
+    result_masked: bool = False
+    before: Any = None
+    expected: tuple[Any, ...] = ()
+    in_doubt: bool
+    idempotency_key: str
+    first_call: bool = Field(description="No reverse call has been made yet, so one is due whatever a read says.")
+    timeout: PositiveSeconds = Field(description="Seconds allowed for each call of a handler.")
+
+    @property
+    def step_id(self) -> str:
+        return step_id(self.run_id, self.step)

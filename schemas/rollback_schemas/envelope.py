@@ -1,0 +1,125 @@
+"""CloudEvents 1.0 in structured JSON: the envelope around every event and message."""
+
+from typing import Any, Literal
+
+from pydantic import Field, SerializeAsAny, ValidationError
+from pydantic_core import PydanticSerializationError, from_json
+
+from rollback_schemas.base import Model, Name, Payload, Time, utc
+from rollback_schemas.cases import CaseUpdate
+from rollback_schemas.commands import Command
+from rollback_schemas.errors import InvalidInput, LimitExceeded
+from rollback_schemas.events import LEDGER_EVENTS
+from rollback_schemas.limits import MAX_EVENT_BYTES, MAX_NESTING, check_name
+
+SCHEMA_VERSION = 1
+CONTENT_TYPE = "application/cloudevents+json"
+PAYLOADS: dict[str, type[Payload]] = {payload.TYPE: payload for payload in (*LEDGER_EVENTS, Command, CaseUpdate)}
+
+# The envelope, its data, and the field that holds a user's value.
+_ENVELOPE_LEVELS = 3
+
+
+class Event(Model):
+    """An event of an unknown type has a plain `Payload`, which keeps its fields."""
+
+    specversion: Literal["1.0"]
+    id: Name
+    source: str = Field(min_length=1, max_length=1000)
+    type: Name
+    subject: Name = Field(description="The run id.")
+    time: Time
+    schemaversion: int = Field(default=SCHEMA_VERSION, ge=1)
+    causationid: Name | None = Field(default=None, description="On decisions only: the event that it must follow.")
+    data: SerializeAsAny[Payload]
+
+
+def wrap(data: Payload, *, id: str, source: str, run_id: str, time: float, cause: str | None = None) -> Event:
+    return Event(
+        specversion="1.0",
+        id=id,
+        source=source,
+        type=data.TYPE,
+        subject=run_id,
+        time=utc(time),
+        causationid=cause,
+        data=data,
+    )
+
+
+def encode(event: Event) -> bytes:
+    """Serialise an event. Ledger events are held to the size limit; commands and cases combine several of them."""
+    try:
+        body = event.__pydantic_serializer__.to_json(event, exclude_none=True)
+    except PydanticSerializationError as error:
+        raise InvalidInput(f"The {event.type} event cannot be written as JSON: {error}") from None
+    if not isinstance(event.data, Command | CaseUpdate):
+        _check_size(len(body))
+    return body
+
+
+def decode(body: bytes | str) -> Event:
+    """Read an event that comes from outside, or raise `InvalidInput` naming what is wrong with it."""
+    _check_size(len(body))
+    raw = _parse(body)
+    _check_nesting(raw, MAX_NESTING + _ENVELOPE_LEVELS)
+    event = _validate(raw)
+    check_name(event.subject, "run id (subject)")
+    if isinstance(event.data, Command | CaseUpdate):
+        raise InvalidInput(f"type: {event.type} is a message from the processor, not a ledger event.")
+    return event
+
+
+def decode_stored(body: bytes | str) -> Event:
+    """Read an event, command or case that was checked when it was written."""
+    return _validate(_parse(body))
+
+
+def explain(error: ValidationError, prefix: str = "") -> str:
+    """Name the fields at fault, without repeating their values."""
+    problems = [f"{prefix}{'.'.join(map(str, item['loc']))}: {item['msg']}" for item in error.errors()[:5]]
+    return "; ".join(problems)
+
+
+def _parse(body: bytes | str) -> dict[str, Any]:
+    try:
+        raw = from_json(body, allow_inf_nan=False)
+    except (ValueError, TypeError) as error:
+        if "recursion limit" in str(error):
+            raise _too_deep() from None
+        raise InvalidInput(f"The event is not valid JSON: {error}.") from None
+    if not isinstance(raw, dict):
+        raise InvalidInput("The event must be a JSON object in the CloudEvents structured format.")
+    return raw
+
+
+def _validate(raw: dict[str, Any]) -> Event:
+    kind = raw.get("type")
+    payload = PAYLOADS.get(kind, Payload) if isinstance(kind, str) else Payload
+    try:
+        raw["data"] = payload.model_validate(raw.get("data", {}))
+    except ValidationError as error:
+        raise InvalidInput(explain(error, "data.")) from None
+    try:
+        return Event.model_validate(raw)
+    except ValidationError as error:
+        raise InvalidInput(explain(error)) from None
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_EVENT_BYTES:
+        raise LimitExceeded(
+            f"The event has {size:,} bytes, and the limit is 256 KiB. Pass a reference to large data, not the data."
+        )
+
+
+def _check_nesting(value: dict[str, Any] | list[Any], levels: int) -> None:
+    if levels == 0:
+        raise _too_deep()
+    for item in value.values() if isinstance(value, dict) else value:
+        if isinstance(item, dict | list):
+            _check_nesting(item, levels - 1)
+
+
+def _too_deep() -> LimitExceeded:
+    return LimitExceeded(f"The event passes the limit of {MAX_NESTING} levels of nesting. Flatten its values.")

@@ -1,0 +1,105 @@
+"""Every kind of event in the ledger, grouped by who writes it."""
+
+from rollback_schemas.events.agents import (
+    Intent,
+    ResourceReused,
+    RunCompleted,
+    RunFailed,
+    RunPaused,
+    RunRenewed,
+    RunResumed,
+    RunStarted,
+    StepDeferred,
+    StepFinished,
+    StepStarted,
+    Terms,
+)
+from rollback_schemas.events.decisions import (
+    CaseOverdue,
+    CommandExpired,
+    CommandIssued,
+    RunExpired,
+    StepAbandoned,
+    StepUnblocked,
+    Verdict,
+)
+from rollback_schemas.events.people import (
+    CaseClaimed,
+    CaseCommented,
+    CaseReleased,
+    CaseResolved,
+    CaseRetried,
+    CheckRequested,
+    ImportFinished,
+    ImportStarted,
+    RollbackRequested,
+)
+from rollback_schemas.events.workers import CommandClaimed, Confirmation, HandlerAppeared, Reading, UndoReported
+
+__all__ = [
+    "AGENT_EVENTS",
+    "DECISIONS",
+    "LEDGER_EVENTS",
+    "PEOPLE_EVENTS",
+    "WORKER_EVENTS",
+    "CaseClaimed",
+    "CaseCommented",
+    "CaseOverdue",
+    "CaseReleased",
+    "CaseResolved",
+    "CaseRetried",
+    "CheckRequested",
+    "CommandClaimed",
+    "CommandExpired",
+    "CommandIssued",
+    "Confirmation",
+    "HandlerAppeared",
+    "ImportFinished",
+    "ImportStarted",
+    "Intent",
+    "Reading",
+    "ResourceReused",
+    "RollbackRequested",
+    "RunCompleted",
+    "RunExpired",
+    "RunFailed",
+    "RunPaused",
+    "RunRenewed",
+    "RunResumed",
+    "RunStarted",
+    "StepAbandoned",
+    "StepDeferred",
+    "StepFinished",
+    "StepStarted",
+    "StepUnblocked",
+    "Terms",
+    "UndoReported",
+    "Verdict",
+]
+
+AGENT_EVENTS = (
+    RunStarted,
+    RunRenewed,
+    RunPaused,
+    RunResumed,
+    RunCompleted,
+    RunFailed,
+    StepDeferred,
+    StepStarted,
+    StepFinished,
+    ResourceReused,
+)
+WORKER_EVENTS = (CommandClaimed, UndoReported, Confirmation, HandlerAppeared)
+PEOPLE_EVENTS = (
+    RollbackRequested,
+    CheckRequested,
+    CaseClaimed,
+    CaseReleased,
+    CaseCommented,
+    CaseResolved,
+    CaseRetried,
+    ImportStarted,
+    ImportFinished,
+)
+DECISIONS = (RunExpired, StepAbandoned, CommandIssued, CommandExpired, Verdict, StepUnblocked, CaseOverdue)
+LEDGER_EVENTS = (*AGENT_EVENTS, *WORKER_EVENTS, *PEOPLE_EVENTS, *DECISIONS)

@@ -1,0 +1,127 @@
+"""Events that agents write."""
+
+from typing import Any
+
+from pydantic import Field
+
+from rollback_schemas.base import Model, Name, Payload, PositiveSeconds, Seconds, StepNumber, Text, Time, one_of
+from rollback_schemas.vocabulary import UNKNOWN, Method, Reversibility, Seen, StepStatus
+
+
+class Owned(Payload):
+    owner: Name = Field(description="A random token that the agent chose when it started or resumed the run.")
+
+
+class RunStarted(Owned):
+    """An agent began a run. Only the first for a run id counts."""
+
+    TYPE = "rollback.run.started"
+    app: Name
+    lease: PositiveSeconds = Field(default=30, description="The run fails after this much silence from its owner.")
+    timeout: PositiveSeconds | None = None
+
+
+class RunRenewed(Owned):
+    """The agent is still alive."""
+
+    TYPE = "rollback.run.renewed"
+
+
+class RunPaused(Owned):
+    """The agent let go of the run, which fails unless it is resumed in time."""
+
+    TYPE = "rollback.run.paused"
+    until: Time
+
+
+class RunResumed(Owned):
+    """A new owner took up a paused run."""
+
+    TYPE = "rollback.run.resumed"
+    lease: PositiveSeconds = 30
+
+
+class RunCompleted(Owned):
+    """The agent finished. It counts only if the run had not failed first."""
+
+    TYPE = "rollback.run.completed"
+
+
+class RunFailed(Owned):
+    """The agent gave up, and the rollback begins."""
+
+    TYPE = "rollback.run.failed"
+    error: Text = ""
+
+
+class Terms(Model):
+    """The timing that an action declared, in seconds."""
+
+    settle: Seconds = 5
+    confirm_within: PositiveSeconds = 600
+    watch_for: Seconds = 0
+    poll_every: PositiveSeconds | None = None
+    attempts: int = Field(default=5, ge=1, le=1000)
+    timeout: PositiveSeconds = 30
+    respond_within: PositiveSeconds = 86_400
+
+
+class Intent(Owned):
+    """Everything that a rollback needs to know about a step, fixed before it happens."""
+
+    step: StepNumber
+    action: Name
+    reversibility: str = one_of(Reversibility)
+    method: str | None = one_of(Method, "Defaults to undo, probe or none, by class.", default=None)
+    args: dict[str, Any] = Field(default_factory=dict)
+    withheld: tuple[str, ...] = Field(default=(), description="Arguments that hold a secret, which was left out.")
+    terms: Terms = Field(default_factory=Terms)
+    next_steps: tuple[Text, ...] = ()
+    idempotency_key: Name | None = None
+    site: Name | None = Field(default=None, description="Where a file-state step's files live.")
+    resource: Text | None = None
+    turn: int = Field(default=0, ge=0, lt=2**62, description="One more than that of any earlier step on the resource.")
+    prior: str | None = one_of([*Seen, UNKNOWN], "What a read showed before the action, if one was due.", default=None)
+    prior_error: Text | None = None
+    before: Any = Field(default=None, description="The snapshot taken before the action.")
+    expected: tuple[Any, ...] = Field(default=(), description="Snapshots that would mean the action is applied.")
+    call_id: Name | None = Field(default=None, description="The agent framework's id for this tool call.")
+    untagged: bool = False
+    conditional: bool = Field(
+        default=False,
+        description="The agent reads back, and acts only if this event counted. It then cannot join a rollback.",
+    )
+
+
+class StepDeferred(Intent):
+    """A true side effect that will be started only if the rest of the run succeeds."""
+
+    TYPE = "rollback.step.deferred"
+
+
+class StepStarted(Intent):
+    """The action is about to be called. This must be durable first."""
+
+    TYPE = "rollback.step.started"
+
+
+class StepFinished(Owned):
+    """The action's call ended."""
+
+    TYPE = "rollback.step.finished"
+    step: StepNumber
+    outcome: str = one_of([StepStatus.APPLIED, StepStatus.IN_DOUBT, StepStatus.NOT_APPLIED])
+    result: Any = None
+    result_masked: bool = Field(default=False, description="The result held a secret, which was left out.")
+    result_omitted: bool = Field(default=False, description="The result could not be recorded.")
+    error: Text | None = None
+    next_steps: tuple[Text, ...] | None = Field(default=None, description="Rendered again, now with the result.")
+    expected: tuple[Any, ...] = Field(default=(), description="The snapshot taken after a file-state action.")
+
+
+class ResourceReused(Payload):
+    """Another step or undo is about to touch a reversed step's resource, so reads no longer speak of that step."""
+
+    TYPE = "rollback.resource.reused"
+    step: StepNumber
+    by: Text

@@ -1,0 +1,69 @@
+"""Events that the processor writes.
+
+Each names in `causationid` the run's latest event when it was decided, and counts only if it follows that event
+directly. So a decision that lost a race, or came from a replaced processor, changes nothing.
+"""
+
+from pydantic import Field
+
+from rollback_schemas.base import Payload, PositiveSeconds, StepNumber, Text, one_of
+from rollback_schemas.vocabulary import CaseReason, CommandKind, Purpose, StepStatus
+
+
+class RunExpired(Payload):
+    """The run failed because a deadline passed."""
+
+    TYPE = "rollback.run.expired"
+    deadline: str = one_of(["lease", "timeout", "pause"])
+
+
+class StepAbandoned(Payload):
+    """The step's result did not come in time, so it is in doubt."""
+
+    TYPE = "rollback.step.abandoned"
+    step: StepNumber
+
+
+class CommandIssued(Payload):
+    """An order to undo or probe one step. The flags say what the processor's clock showed when it gave the order."""
+
+    TYPE = "rollback.command.issued"
+    step: StepNumber
+    kind: str = one_of(CommandKind)
+    purpose: str = one_of(Purpose, default=Purpose.ROLLBACK)
+    within: PositiveSeconds = Field(description="Seconds allowed for a claim, or for a probe's answer.")
+    closing: bool = Field(default=False, description="The current series of equal reads began `settle` ago or more.")
+    ripe: bool = Field(default=False, description="The last reverse call has had its time to show.")
+    final: bool = Field(default=False, description="The time for confirming, or for watching, is up.")
+
+
+class CommandExpired(Payload):
+    """A command's deadline passed. It is `excused` if no processor was running then."""
+
+    TYPE = "rollback.command.expired"
+    step: StepNumber
+    excused: bool = False
+
+
+class Verdict(Payload):
+    """How a step's rollback ended. `needs_human` opens a case, and retracts an earlier `reversed`."""
+
+    TYPE = "rollback.verdict"
+    step: StepNumber
+    status: str = one_of([StepStatus.REVERSED, StepStatus.UNCHANGED, StepStatus.NEEDS_HUMAN])
+    reason: str | None = one_of(CaseReason, default=None)
+    detail: Text = ""
+
+
+class StepUnblocked(Payload):
+    """The step that blocked this one was reversed after all."""
+
+    TYPE = "rollback.step.unblocked"
+    step: StepNumber
+
+
+class CaseOverdue(Payload):
+    """The case is still open at its due time."""
+
+    TYPE = "rollback.case.overdue"
+    step: StepNumber

@@ -1,0 +1,69 @@
+"""Events that people cause."""
+
+from rollback_schemas.base import Name, Payload, StepNumber, Text, one_of
+from rollback_schemas.vocabulary import CaseOutcome
+
+
+class RollbackRequested(Payload):
+    """Someone wants the run rolled back, whether or not it completed."""
+
+    TYPE = "rollback.run.rollback-requested"
+    by: Name
+    reason: Text = ""
+
+
+class StepRequest(Payload):
+    step: StepNumber
+    by: Name
+
+
+class CheckRequested(StepRequest):
+    """Someone wants the step's real state read now."""
+
+    TYPE = "rollback.step.check-requested"
+
+
+class CaseClaimed(StepRequest):
+    """Someone is working on the case. The first claim in the log wins."""
+
+    TYPE = "rollback.case.claimed"
+
+
+class CaseReleased(StepRequest):
+    """The case is free again. `force` releases another person's claim."""
+
+    TYPE = "rollback.case.released"
+    force: bool = False
+
+
+class CaseCommented(StepRequest):
+    """A note on the case."""
+
+    TYPE = "rollback.case.commented"
+    note: Text
+
+
+class CaseResolved(StepRequest):
+    """A person's answer, which closes the case."""
+
+    TYPE = "rollback.case.resolved"
+    outcome: str = one_of([CaseOutcome.COMPENSATED, CaseOutcome.WAIVED])
+    note: Text
+
+
+class CaseRetried(StepRequest):
+    """Someone wants the undo tried again."""
+
+    TYPE = "rollback.case.retried"
+
+
+class ImportStarted(Payload):
+    """The run's next events are history: nothing is decided or sent until the import has finished."""
+
+    TYPE = "rollback.import.started"
+
+
+class ImportFinished(Payload):
+    """All of the run's history has arrived."""
+
+    TYPE = "rollback.import.finished"
