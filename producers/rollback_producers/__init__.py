@@ -1,0 +1,1 @@
+"""Writes to the log: catalogs, runs, steps and leases, and the SQLite and Kafka writers."""

@@ -1,0 +1,62 @@
+"""What agents catch, and what actions and handlers raise to tell the ledger something."""
+
+from datetime import timedelta
+
+from rollback_schemas.errors import InvalidInput, LedgerError
+from rollback_schemas.limits import MAX_SECONDS
+
+
+class NotApplied(Exception):
+    """Raise this from an action that is certain it changed nothing. Any other exception leaves its step in doubt."""
+
+
+class NotApproved(NotApplied):
+    """The ledger's `approve` callback turned a true side effect down, so it was not performed."""
+
+
+class RetryAfter(Exception):
+    """Raise this from a handler to be left alone for a while, as after an HTTP 429."""
+
+    def __init__(self, seconds: float | timedelta) -> None:
+        wanted = seconds.total_seconds() if isinstance(seconds, timedelta) else float(seconds)
+        self.seconds = min(wanted, MAX_SECONDS) if wanted > 0 else 0.0
+        super().__init__(self.seconds)
+
+    def __str__(self) -> str:
+        return f"asked to wait {self.seconds:g} s"
+
+
+class Conflict(Exception):
+    """Raise this from an undo that finds someone else's change in its way. The step becomes a `conflict` case."""
+
+
+class DeclarationError(InvalidInput, TypeError):
+    """An action is declared wrongly."""
+
+
+class UnknownRun(LedgerError, LookupError):
+    """The ledger has no such run, step or case."""
+
+
+class Refusal(LedgerError):
+    """The request does not fit the state of the run or case, or lost a race."""
+
+
+class RunLost(Refusal):
+    """The run failed or was taken away, so this agent can neither add to it nor complete it."""
+
+
+class ResourceBusy(LedgerError, TimeoutError):
+    """Another run's rollback of the same resource did not finish in time, so the action was not run."""
+
+
+class NoActiveRun(LedgerError, RuntimeError):
+    """An action was called outside a run, or a ledger was used outside its `with` block."""
+
+
+class SecretWithheld(LedgerError):
+    """A handler read a value that was kept out of the log."""
+
+
+class LedgerUnavailable(LedgerError):
+    """The log cannot be opened, read or written."""

@@ -1,0 +1,332 @@
+"""One attempt at a job, as its agent sees it (rule 3)."""
+
+import inspect
+import logging
+import os
+import threading
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar, Token
+from copy import deepcopy
+from datetime import datetime
+from functools import wraps
+from types import TracebackType
+from typing import Any, NamedTuple, ParamSpec, Self, TypeVar, cast
+
+from rollback_producers.action import Action, RecordedCall
+from rollback_producers.clock import Duration, to_seconds
+from rollback_producers.errors import LedgerUnavailable, NoActiveRun, Refusal, RunLost
+from rollback_producers.leases import Lease
+from rollback_producers.recording import Recording
+from rollback_producers.secrets import describe
+from rollback_producers.session import Session
+from rollback_producers.waiting import Waits, complete
+from rollback_schemas.base import Payload, utc
+from rollback_schemas.errors import InvalidInput, LedgerError, LimitExceeded
+from rollback_schemas.events import Intent, RunCompleted, RunFailed, RunPaused, RunResumed, RunStarted
+from rollback_schemas.limits import MAX_STEPS
+from rollback_schemas.vocabulary import Reversibility
+
+logger = logging.getLogger("rollback_ledger")
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+ACTION_ATTRIBUTE = "__rollback_ledger_action__"
+CURRENT_RUN: ContextVar["Run | None"] = ContextVar("rollback_ledger_run", default=None)
+
+
+class Past(NamedTuple):
+    """What a paused run had done, for the agent that resumes it."""
+
+    last_step: int
+    deferred: Sequence[Intent]
+
+
+class _Deferred(NamedTuple):
+    recording: Recording
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+
+def current_run(action: Action) -> "Run":
+    run = CURRENT_RUN.get()
+    if run is None:
+        raise NoActiveRun(
+            f"{action.name} was called outside a run, so it was not run. Call it inside `with ledger.run():`. "
+            "In another thread, wrap the function with `run.bind(...)`."
+        )
+    return run
+
+
+class Run:
+    """Use it with `with` or `async with`. An exception that leaves the block fails the run, and is raised unchanged."""
+
+    def __init__(
+        self, session: Session, run_id: str, timeout: float | None = None, past: Callable[[], Past] | None = None
+    ) -> None:
+        self.id = run_id
+        self._session = session
+        self._timeout = timeout
+        self._past = past
+        self._lease = Lease(run_id, session.journal, session.author)
+        self._lock = threading.Lock()
+        self._last_step = 0
+        self._deferred: list[_Deferred] = []
+        self._secrets: set[str] = set()
+        """One set for the run, since a secret can turn up again in a later step's arguments or error."""
+        self._closed: str | None = "has not been entered with `with`"
+        self._entered = False
+        self._token: Token[Run | None] | None = None
+
+    def __enter__(self) -> Self:
+        complete(self.begin(self._session.blocking))
+        self._token = CURRENT_RUN.set(self)
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        try:
+            complete(self.end(error, self._session.blocking))
+        finally:
+            self._leave_context()
+
+    async def __aenter__(self) -> Self:
+        await self.begin(self._session.suspending)
+        self._token = CURRENT_RUN.set(self)
+        return self
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        try:
+            await self.end(error, self._session.suspending)
+        finally:
+            self._leave_context()
+
+    def bind(self, function: Callable[P, T]) -> Callable[P, T]:
+        """Return `function` such that the actions it calls belong to this run, on whatever thread it runs."""
+
+        @wraps(function)
+        def bound(*args: P.args, **kwargs: P.kwargs) -> T:
+            with self._as_current():
+                return function(*args, **kwargs)
+
+        @wraps(function)
+        async def bound_async(*args: P.args, **kwargs: P.kwargs) -> Any:
+            with self._as_current():
+                return await cast(Awaitable[Any], function(*args, **kwargs))
+
+        return cast(Callable[P, T], bound_async) if inspect.iscoroutinefunction(function) else bound
+
+    def defer(self, action: Callable[P, Any], /, *args: P.args, **kwargs: P.kwargs) -> None:
+        """Record a true side effect now, and perform it only once the rest of the block has succeeded."""
+        declared: Action | None = getattr(action, ACTION_ATTRIBUTE, None)
+        if declared is None or declared.reversibility is not Reversibility.TRUE_SIDE_EFFECT:
+            name = getattr(action, "__name__", repr(action))
+            raise InvalidInput(f"Only an action declared as a true side effect can be deferred, and {name} is not one.")
+        self.defer_action(declared, args, kwargs)
+
+    def pause(self, until: datetime | Duration) -> None:
+        """Let go of the run, neither failing nor completing it. It is rolled back unless it is resumed in time."""
+        complete(self.pause_with(until, self._session.blocking))
+
+    # The methods below are for the catalog and the integrations, and are not part of the public API.
+
+    def perform(self, action: Action, args: tuple[Any, ...], kwargs: dict[str, Any], call_id: str | None = None) -> Any:
+        return self._perform(self._recording(action, args, kwargs, call_id), args, kwargs)
+
+    async def perform_async(
+        self, action: Action, args: tuple[Any, ...], kwargs: dict[str, Any], call_id: str | None = None
+    ) -> Any:
+        return await self._perform_async(self._recording(action, args, kwargs, call_id), args, kwargs)
+
+    def defer_action(
+        self, action: Action, args: tuple[Any, ...], kwargs: dict[str, Any], call_id: str | None = None
+    ) -> None:
+        recording = self._recording(action, args, kwargs, call_id)
+        complete(recording.defer(self._session.blocking))
+        self._deferred.append(_Deferred(recording, _frozen_copy(args), _frozen_copy(kwargs)))
+
+    async def begin(self, waits: Waits) -> None:
+        if self._entered:
+            raise Refusal(f"Run {self.id!r} has been entered before. Start a new one with `ledger.run()`.")
+        self._entered = True
+        owner, lease = self._lease.owner, self._session.leases.seconds
+        if self._past is None:
+            refusal = await self._say(
+                RunStarted(owner=owner, app=self._session.app, lease=lease, timeout=self._timeout), waits
+            )
+            if refusal is not None:
+                raise Refusal(f"The run id {self.id!r} is already used. Each attempt at a job needs an id of its own.")
+        else:
+            self._take_up(self._past())  # First, so that a run which we cannot carry on stays paused.
+            refusal = await self._say(RunResumed(owner=owner, lease=lease), waits)
+            if refusal is not None:
+                raise Refusal(f"Run {self.id!r} cannot be resumed: {refusal}")
+            self._take_up(self._past())  # Again, since another agent may have resumed and paused it meanwhile.
+        self._session.leases.hold(self._lease)
+        self._closed = None
+
+    async def end(self, error: BaseException | None, waits: Waits) -> None:
+        """Complete the run, or fail it if there is an error. A run that was paused stays so."""
+        if self._closed is not None or os.getpid() != self._session.pid:
+            return
+        try:
+            if error is None:
+                await self._complete(waits)
+            else:
+                await self._fail(error, waits)
+        finally:
+            self._close("has ended")
+
+    async def pause_with(self, until: datetime | Duration, waits: Waits) -> None:
+        self._require_open("It was not paused")
+        if isinstance(until, datetime):
+            if until.tzinfo is None:
+                raise InvalidInput("`until` needs a time zone. Use `datetime.now(UTC) + ...`, or pass a duration.")
+        else:
+            until = utc(self._session.author.clock.now() + to_seconds(until, "until"))
+        for deferred in self._deferred:
+            if deferred.recording.call.withheld:
+                name = deferred.recording.action.name
+                raise InvalidInput(
+                    f"Run {self.id!r} cannot pause: the deferred {name} has a secret, which would be lost."
+                )
+        await self._send_unsent(waits)
+        refusal = await self._say(RunPaused(owner=self._lease.owner, until=until), waits)
+        if refusal is not None:
+            raise RunLost(f"Run {self.id!r} was not paused: {refusal}")
+        self._close("is paused")
+
+    def _perform(self, recording: Recording, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        waits = self._session.blocking
+        with recording.scope() as held:
+            complete(recording.begin(waits, held))
+            try:
+                with recording.as_current_step():
+                    result = recording.action.function(*args, **kwargs)
+                if inspect.iscoroutine(result):
+                    result.close()
+                    raise InvalidInput(f"{recording.action.name} returned a coroutine. Declare it with `async def`.")
+            except BaseException as error:
+                complete(recording.raised(error, waits))
+                raise
+            complete(recording.returned(result, waits))
+            return result
+
+    async def _perform_async(self, recording: Recording, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        waits = self._session.suspending
+        with recording.scope() as held:
+            await recording.begin(waits, held)
+            try:
+                with recording.as_current_step():
+                    result = await recording.action.function(*args, **kwargs)
+            except BaseException as error:
+                await recording.raised(error, waits)
+                raise
+            await recording.returned(result, waits)
+            return result
+
+    def _recording(
+        self, action: Action, args: tuple[Any, ...], kwargs: dict[str, Any], call_id: str | None
+    ) -> Recording:
+        self._require_open(f"{action.name} was not run")
+        if self._session.find_action(action.name, action.reversibility) is None:
+            raise InvalidInput(
+                f"{action.name} was not run: it is not in the catalog {self._session.app}, so this app's workers "
+                "could not undo it. Declare it on the catalog that the Ledger was opened with."
+            )
+        call = action.record_call(args, kwargs, self._secrets)
+        with self._lock:
+            if self._last_step == MAX_STEPS:
+                raise LimitExceeded(f"{action.name} was not run: a run is limited to 10,000 steps. Split the job.")
+            self._last_step += 1
+            return Recording(self._session, self._lease, self._last_step, action, call, call_id)
+
+    def _take_up(self, past: Past) -> None:
+        self._last_step = past.last_step
+        self._deferred = []
+        for intent in past.deferred:
+            action = self._session.find_action(intent.action, intent.reversibility)
+            if action is None:
+                raise Refusal(
+                    f"Run {self.id!r} cannot be resumed here: the catalog lacks its deferred {intent.action}."
+                )
+            call = RecordedCall(intent.args, intent.withheld, intent.resource, self._secrets)
+            recording = Recording(self._session, self._lease, intent.step, action, call, intent.call_id)
+            recording.deferred = True
+            self._deferred.append(_Deferred(recording, *action.restore_call(intent.args, intent.withheld)))
+
+    async def _complete(self, waits: Waits) -> None:
+        try:
+            while self._deferred:
+                await self._perform_deferred(self._deferred.pop(0), waits)
+            await self._send_unsent(waits)
+        except BaseException as error:
+            await self._fail(error, waits)
+            raise
+        try:
+            refusal = await self._say(RunCompleted(owner=self._lease.owner), waits)
+        except LedgerUnavailable as error:
+            raise LedgerUnavailable(
+                f"It is not known whether run {self.id!r} completed: check its report. {error}"
+            ) from None
+        if refusal is not None:
+            lost = RunLost(f"Run {self.id!r} did not complete, and is rolled back: {refusal}")
+            await self._fail(lost, waits)
+            raise lost
+
+    async def _perform_deferred(self, deferred: _Deferred, waits: Waits) -> None:
+        if not inspect.iscoroutinefunction(deferred.recording.action.function):
+            await waits.call(self.bind(lambda _: self._perform(*deferred)), None, None)
+            return
+
+        async def perform(_: None) -> None:
+            await self._perform_async(*deferred)
+
+        await waits.call(self.bind(perform), None, None)
+
+    async def _fail(self, error: BaseException, waits: Waits) -> None:
+        self._session.on_failure(self.id)
+        try:
+            self._lease.resend()
+            await self._say(RunFailed(owner=self._lease.owner, error=describe(error, self._secrets)), waits)
+        except LedgerError as problem:
+            logger.warning("Run %r failed, and will be rolled back when its lease lapses. %s", self.id, problem)
+
+    async def _send_unsent(self, waits: Waits) -> None:
+        for event in list(self._lease.unsent):
+            await waits.result(self._lease.send(event))
+
+    async def _say(self, data: Payload, waits: Waits) -> str | None:
+        return (await waits.result(self._lease.send(self._lease.event(data)))).refusal
+
+    def _close(self, why: str) -> None:
+        if self._closed is None:
+            self._closed = why
+            self._session.leases.release(self._lease)
+
+    def _require_open(self, consequence: str) -> None:
+        if os.getpid() != self._session.pid:
+            raise NoActiveRun(f"{consequence}: run {self.id!r} belongs to the parent process. Start a run in this one.")
+        if self._closed is not None:
+            raise RunLost(f"{consequence}: run {self.id!r} {self._closed}.")
+
+    def _leave_context(self) -> None:
+        if self._token is not None:
+            with suppress(ValueError):  # The block was left from another context, as an async generator can be.
+                CURRENT_RUN.reset(self._token)
+
+    @contextmanager
+    def _as_current(self) -> Iterator[None]:
+        token = CURRENT_RUN.set(self)
+        try:
+            yield
+        finally:
+            CURRENT_RUN.reset(token)
+
+
+def _frozen_copy(value: T) -> T:
+    """What is performed later must be what was recorded now, whatever the agent does to its objects meanwhile."""
+    try:
+        return deepcopy(value)
+    except Exception:
+        return value

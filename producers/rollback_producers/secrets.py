@@ -1,0 +1,99 @@
+"""Keeps secrets out of the log, and makes reading one back an error and not a placeholder."""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import fields, is_dataclass
+from typing import Any, NoReturn
+
+from pydantic import BaseModel, Secret, SecretBytes, SecretStr
+
+from rollback_producers.errors import SecretWithheld
+from rollback_schemas.limits import MAX_NESTING, clip
+
+MASK = "**********"
+"""What pydantic writes for a secret. We write it wherever a known secret turns up in other text."""
+
+SECRET_TYPES = (SecretStr, SecretBytes, Secret)
+_SHORTEST_SEARCHED = 4
+"""Shorter secrets are masked only where they are the whole text, or they would mangle everything."""
+
+
+class Withheld(SecretStr):
+    """Stands where a secret was, inside a value that a handler receives."""
+
+    def __init__(self, where: str) -> None:
+        super().__init__("")
+        self._where = where
+
+    def get_secret_value(self) -> NoReturn:
+        raise withheld_error(self._where)
+
+    def __str__(self) -> NoReturn:
+        raise withheld_error(self._where)
+
+    def __repr__(self) -> str:
+        return f"<withheld: {self._where}>"
+
+
+def withheld_error(where: str) -> SecretWithheld:
+    return SecretWithheld(f"{where} is secret, and was not recorded. Have the handler get it from its own settings.")
+
+
+def texts_in(value: object, levels: int = MAX_NESTING) -> Iterator[str]:
+    """The text of a value that is secret as a whole."""
+    if isinstance(value, SECRET_TYPES):
+        value = None if isinstance(value, Withheld) else value.get_secret_value()
+    if isinstance(value, bytes):
+        value = value.decode(errors="replace")
+    if isinstance(value, str | int) and not isinstance(value, bool):
+        if value != "":
+            yield str(value)
+    elif levels and isinstance(value, BaseModel | Mapping | list | tuple | set | frozenset):
+        items = vars(value) if isinstance(value, BaseModel) else value
+        for item in items.values() if isinstance(items, Mapping) else items:
+            yield from texts_in(item, levels - 1)
+
+
+def scrub(text: str, secrets: Collection[str]) -> str:
+    for secret in sorted(secrets, key=len, reverse=True):
+        if len(secret) >= _SHORTEST_SEARCHED:
+            # Exceptions often quote a value with repr, which escapes it.
+            text = text.replace(secret, MASK).replace(repr(secret)[1:-1], MASK)
+        elif text == secret:
+            return MASK
+    return text
+
+
+def scrub_json(value: Any, secrets: Collection[str]) -> Any:
+    if isinstance(value, str):
+        return scrub(value, secrets)
+    if isinstance(value, dict):
+        return {scrub(key, secrets): scrub_json(item, secrets) for key, item in value.items()}
+    return [scrub_json(item, secrets) for item in value] if isinstance(value, list) else value
+
+
+def describe(error: BaseException, secrets: Collection[str] = (), *, with_type: bool = True) -> str:
+    """An exception as text that is fit for the log."""
+    try:
+        message = scrub(str(error), secrets)
+    except Exception:
+        message = ""
+    name = type(error).__name__
+    return clip((f"{name}: {message}" if with_type else message) if message else name)
+
+
+def withhold(value: Any, where: str) -> Any:
+    """Put a `Withheld` in place of every mask in a freshly decoded value."""
+    if isinstance(value, SECRET_TYPES) or (isinstance(value, str) and MASK in value):
+        return Withheld(where)
+    if isinstance(value, dict):
+        return {key: withhold(item, where) for key, item in value.items()}
+    if type(value) in (list, tuple, set, frozenset):
+        return type(value)(withhold(item, where) for item in value)
+    if isinstance(value, tuple) and hasattr(value, "_make"):
+        return value._make(withhold(item, where) for item in value)
+    if isinstance(value, BaseModel):
+        return value.model_copy(update={name: withhold(item, where) for name, item in value})
+    if is_dataclass(value):
+        for field in fields(value):
+            object.__setattr__(value, field.name, withhold(getattr(value, field.name), where))
+    return value

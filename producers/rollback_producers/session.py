@@ -1,0 +1,28 @@
+"""What all the runs of one open ledger share."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from rollback_producers.action import Action
+from rollback_producers.journal import Author, Journal
+from rollback_producers.leases import Leases
+from rollback_producers.site import Site
+from rollback_producers.step import Step
+from rollback_producers.waiting import Waits
+
+
+@dataclass(frozen=True)
+class Session:
+    app: str
+    find_action: Callable[[str, str], Action | None]
+    journal: Journal
+    author: Author
+    site: Site
+    leases: Leases
+    blocking: Waits
+    suspending: Waits
+    approve: Callable[[Step], Any] | None = None
+    on_failure: Callable[[str], None] = lambda run_id: None
+    pid: int = field(default_factory=os.getpid)

@@ -1,0 +1,128 @@
+"""Where a step's files live: a private folder with a random id, since host names repeat and change."""
+
+import errno
+import fcntl
+import os
+import threading
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from hashlib import blake2b
+from pathlib import Path
+
+from rollback_producers.errors import LedgerUnavailable
+
+_LOCK_POLL_SECONDS = 0.02
+
+
+class _ProcessLocks:
+    """POSIX locks belong to the process, and closing any descriptor of their file drops them all.
+
+    So each lock file is opened once and kept, and threads exclude each other here.
+    """
+
+    def __init__(self) -> None:
+        self.mutex = threading.Lock()
+        self.descriptors: dict[tuple[int, int], int] = {}
+        self.held: set[tuple[int, int]] = set()
+
+    def forget_after_fork(self) -> None:
+        self.mutex = threading.Lock()
+        self.held = set()
+
+
+_LOCKS = _ProcessLocks()
+os.register_at_fork(after_in_child=_LOCKS.forget_after_fork)
+
+
+class Site:
+    """Nothing is created until a file-state step needs it."""
+
+    def __init__(self, directory: Path) -> None:
+        self.directory = directory.absolute()
+
+    @cached_property
+    def id(self) -> str:
+        path = self.directory / "id"
+        with self._errors():
+            if not path.exists():
+                self._create(path)
+            site_id = path.read_text().strip()
+        if not site_id:
+            raise LedgerUnavailable(f"The site's id file {path} is empty. Restore it from a backup.")
+        return site_id
+
+    @contextmanager
+    def step_lock(self, step_id: str) -> Iterator[None]:
+        """Held by a file action and by its undo. It ends with its process, however that ends."""
+        lock = (self._lock_file, int.from_bytes(blake2b(step_id.encode(), digest_size=7).digest()))
+        while not self._try_lock(lock):
+            time.sleep(_LOCK_POLL_SECONDS)
+        try:
+            yield
+        finally:
+            with _LOCKS.mutex:
+                fcntl.lockf(lock[0], fcntl.LOCK_UN, 1, lock[1])
+                _LOCKS.held.discard(lock)
+
+    def _try_lock(self, lock: tuple[int, int]) -> bool:
+        with _LOCKS.mutex:
+            if lock in _LOCKS.held:
+                return False
+            try:
+                fcntl.lockf(lock[0], fcntl.LOCK_EX | fcntl.LOCK_NB, 1, lock[1])
+            except OSError as error:
+                if error.errno in (errno.EACCES, errno.EAGAIN):
+                    return False
+                raise LedgerUnavailable(f"Cannot lock a step in {self.directory}: {error.strerror}.") from None
+            _LOCKS.held.add(lock)
+            return True
+
+    @cached_property
+    def _lock_file(self) -> int:
+        path = self.directory / "steps.lock"
+        with _LOCKS.mutex, self._errors():
+            self.directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with suppress(FileNotFoundError, KeyError):
+                status = path.stat()
+                return _LOCKS.descriptors[status.st_dev, status.st_ino]
+            descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+            status = os.fstat(descriptor)
+            _LOCKS.descriptors[status.st_dev, status.st_ino] = descriptor
+            return descriptor
+
+    def _create(self, path: Path) -> None:
+        self.directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+        site_id = uuid.uuid4().hex
+        draft = path.with_name(f"id.{site_id}")
+        with draft.open("w") as file:
+            file.write(f"{site_id}\n")
+            file.flush()
+            os.fsync(file.fileno())
+        # Unlike a rename, a link fails if another process got there first.
+        with suppress(FileExistsError):
+            os.link(draft, path)
+        draft.unlink()
+        sync_directory(self.directory)
+        sync_directory(self.directory.parent)
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise LedgerUnavailable(
+                f"Cannot use the site folder {self.directory}: {error.strerror}. "
+                "Make it writable, or set ROLLBACK_LEDGER_SITE to a folder that is."
+            ) from None
+
+
+def sync_directory(directory: Path) -> None:
+    """Make a folder's entries durable."""
+    descriptor = os.open(directory, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

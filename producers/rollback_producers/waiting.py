@@ -1,0 +1,110 @@
+"""Lets one coroutine serve sync and async agents alike.
+
+The rules for recording a run are written once, against `Waits`. `Blocking` never suspends, so `complete` can drive
+such a coroutine to its end with no event loop.
+"""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future
+from contextlib import suppress
+from inspect import isawaitable, iscoroutinefunction
+from typing import Any, TypeVar
+
+from rollback_producers.clock import Clock
+from rollback_producers.threads import HandlerThreads
+
+T = TypeVar("T")
+
+
+class Waits(ABC):
+    def __init__(self, clock: Clock, threads: HandlerThreads) -> None:
+        self._clock = clock
+        self._threads = threads
+
+    @abstractmethod
+    async def result(self, future: Future[T]) -> T: ...
+
+    @abstractmethod
+    async def sleep(self, seconds: float) -> None: ...
+
+    @abstractmethod
+    async def call(self, handler: Callable[[Any], Any], argument: Any, timeout: float | None) -> Any:
+        """Call a sync or async handler, and raise `TimeoutError` if it overruns."""
+
+
+class Blocking(Waits):
+    async def result(self, future: Future[T]) -> T:
+        return future.result()
+
+    async def sleep(self, seconds: float) -> None:
+        self._clock.sleep(seconds)
+
+    async def call(self, handler: Callable[[Any], Any], argument: Any, timeout: float | None) -> Any:
+        if timeout is None:
+            result = handler(argument)
+        else:
+            result = _within(self._threads.submit(lambda: handler(argument)), timeout)
+        return _within(self._threads.run_awaitable(result), timeout) if isawaitable(result) else result
+
+
+class Suspending(Waits):
+    async def result(self, future: Future[T]) -> T:
+        if future.done():
+            return future.result()
+        loop = asyncio.get_running_loop()
+        done = loop.create_future()
+
+        def wake(_: object) -> None:
+            with suppress(RuntimeError):  # The loop has closed, so nobody is waiting.
+                loop.call_soon_threadsafe(_resolve, done)
+
+        future.add_done_callback(wake)
+        await done
+        return future.result()
+
+    async def sleep(self, seconds: float) -> None:
+        await self._clock.sleep_async(seconds)
+
+    async def call(self, handler: Callable[[Any], Any], argument: Any, timeout: float | None) -> Any:
+        try:
+            async with asyncio.timeout(timeout) as limit:
+                if iscoroutinefunction(handler):
+                    return await handler(argument)
+                result = await self.result(self._threads.submit(lambda: handler(argument)))
+                return await result if isawaitable(result) else result
+        except TimeoutError:
+            if limit.expired():
+                raise _overran(timeout) from None
+            raise
+
+
+def complete(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine whose only waits are `Blocking` ones."""
+    try:
+        coroutine.send(None)
+    except StopIteration as stop:
+        result: T = stop.value
+        return result
+    coroutine.close()
+    raise RuntimeError("A blocking call tried to suspend.")
+
+
+def _resolve(done: asyncio.Future[None]) -> None:
+    if not done.done():
+        done.set_result(None)
+
+
+def _within(future: Future[Any], timeout: float | None) -> Any:
+    try:
+        return future.result(timeout)
+    except TimeoutError:
+        if future.done():
+            raise
+        future.cancel()
+        raise _overran(timeout) from None
+
+
+def _overran(timeout: float | None) -> TimeoutError:
+    return TimeoutError(f"The call did not end within {timeout:g} s.")
