@@ -1,0 +1,110 @@
+"""What the rest of the product needs from a log. SQLite and Kafka each implement it once."""
+
+import threading
+from abc import abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Protocol
+
+from rollback_processors.changes import Change
+from rollback_processors.core import RunState
+from rollback_processors.store import Queries
+from rollback_processors.store.queries import Need
+from rollback_producers.journal import Journal, ResourceUse
+from rollback_schemas.commands import Command
+from rollback_schemas.envelope import Event
+
+Watcher = Callable[[RunState], None]
+Listener = Callable[[list[Change]], None]
+
+
+class Taker(Protocol):
+    """A worker or poller, as a backend sees it. No method blocks."""
+
+    app: str
+    kinds: frozenset[str]
+    lease: float
+
+    def fits(self, need: Need | Command) -> bool:
+        """Whether it has the handlers, and is at the site, that the step needs."""
+
+    def room(self, action: str) -> int:
+        """How many more commands for this action it can start now."""
+
+    def claim(self, command: Command) -> Event:
+        """The event that must count before an undo command may be started."""
+
+    def start(self, command: Command, on_done: Callable[[], None] | None = None) -> None:
+        """Carry out a command. `on_done` is called once its answer is in the log."""
+
+
+class Backend(Journal):
+    """A log, with a store that follows it. `append` resolves once the event is durable and in that store."""
+
+    url: str
+    """Without secrets."""
+    queries: Queries
+
+    def __init__(self) -> None:
+        self._watchers: dict[str, list[Watcher]] = {}
+        self._listeners: list[Listener] = []
+        self._watchers_lock = threading.Lock()
+
+    @abstractmethod
+    def sync(self) -> None:
+        """Return once `queries` shows all that was in the log when this was called."""
+
+    @abstractmethod
+    def serve(self, taker: Taker) -> None:
+        """Hand commands to `taker` from now on, each undo after its claim has counted."""
+
+    @abstractmethod
+    def stop_serving(self, taker: Taker) -> None: ...
+
+    @abstractmethod
+    def rebuild(self) -> int:
+        """Derive the store again from the log. Returns the number of events."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def resource_use(self, resource: str) -> ResourceUse:
+        return self.queries.resource_use(resource)
+
+    def watch(self, run_id: str, watcher: Watcher) -> None:
+        """Call `watcher`, on the backend's thread, when the run's state changes. It must not block."""
+        with self._watchers_lock:
+            self._watchers.setdefault(run_id, []).append(watcher)
+
+    def unwatch(self, run_id: str, watcher: Watcher) -> None:
+        with self._watchers_lock:
+            remaining = [other for other in self._watchers.pop(run_id, ()) if other != watcher]
+            if remaining:
+                self._watchers[run_id] = remaining
+
+    @contextmanager
+    def watching(self, run_id: str, watcher: Watcher) -> Iterator[None]:
+        self.watch(run_id, watcher)
+        try:
+            yield
+        finally:
+            self.unwatch(run_id, watcher)
+
+    def listen(self, listener: Listener) -> None:
+        """Call `listener`, on the backend's thread, with each committed batch that this process folded."""
+        self._listeners.append(listener)
+
+    def _watched_runs(self) -> list[str]:
+        with self._watchers_lock:
+            return list(self._watchers)
+
+    def _announce(self, changes: list[Change], states: dict[str, RunState] | None = None) -> None:
+        """Tell watchers and listeners of a committed batch. `states` adds runs that another process changed."""
+        latest = {**(states or {}), **{change.after.id: change.after for change in changes}}
+        with self._watchers_lock:
+            calls = [(watcher, run) for run in latest.values() for watcher in self._watchers.get(run.id, ())]
+        for watcher, run in calls:
+            watcher(run)
+        if changes:
+            for listener in self._listeners:
+                listener(changes)

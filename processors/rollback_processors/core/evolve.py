@@ -1,0 +1,66 @@
+"""Fold one event into a run's state."""
+
+from collections.abc import Callable
+from typing import Any
+
+from rollback_processors.core import fold_cases, fold_commands, fold_runs, fold_steps
+from rollback_processors.core.state import Refused, RunState
+from rollback_schemas import events
+from rollback_schemas.envelope import Event
+
+_Fold = Callable[[RunState, Any, Event, float], RunState]
+
+_FOLDS: dict[type, _Fold] = {
+    events.RunStarted: fold_runs.started,
+    events.RunRenewed: fold_runs.renewed,
+    events.RunPaused: fold_runs.paused,
+    events.RunResumed: fold_runs.resumed,
+    events.RunCompleted: fold_runs.completed,
+    events.RunFailed: fold_runs.failed,
+    events.RunExpired: fold_runs.expired,
+    events.RollbackRequested: fold_runs.rollback_requested,
+    events.StepDeferred: fold_steps.deferred,
+    events.StepStarted: fold_steps.started,
+    events.StepFinished: fold_steps.finished,
+    events.StepAbandoned: fold_steps.abandoned,
+    events.ResourceReused: fold_steps.resource_reused,
+    events.CheckRequested: fold_steps.check_requested,
+    events.Verdict: fold_steps.judged,
+    events.CommandIssued: fold_commands.issued,
+    events.CommandClaimed: fold_commands.claimed,
+    events.CommandExpired: fold_commands.expired,
+    events.UndoReported: fold_commands.undo_reported,
+    events.Confirmation: fold_commands.confirmed,
+    events.CaseClaimed: fold_cases.claimed,
+    events.CaseReleased: fold_cases.released,
+    events.CaseCommented: fold_cases.commented,
+    events.CaseResolved: fold_cases.resolved,
+    events.CaseRetried: fold_cases.retried,
+    events.CaseOverdue: fold_cases.overdue,
+    events.HandlerAppeared: fold_cases.handler_appeared,
+    events.StepUnblocked: fold_cases.unblocked,
+}
+_DECISIONS: frozenset[type] = frozenset(events.DECISIONS)
+
+
+def evolve(run: RunState, event: Event, arrived_at: float) -> RunState:
+    """Return the state after `event`. Its `refusal` says why the event did not count, if it did not."""
+    kind = type(event.data)
+    if kind is events.ImportStarted or kind is events.ImportFinished:
+        # These leave `head` alone, so that the imported decisions still follow their causes.
+        return run._replace(importing=kind is events.ImportStarted, refusal=None, touched=tuple(run.steps))
+    is_decision = kind in _DECISIONS or (kind not in _FOLDS and event.causationid is not None)
+    if is_decision and event.causationid != run.head:
+        return run._replace(refusal="another event came before this decision", touched=())
+
+    # Refused and unknown events move `head` too, so that every version agrees on which decisions count.
+    run = run._replace(head=event.id, refusal=None, touched=())
+    fold = _FOLDS.get(kind)
+    if fold is None:
+        return run._replace(refusal=f"this version does not know the event type {event.type}")
+    if run.phase is None and kind is not events.RunStarted:
+        return run._replace(refusal="the run has not started")
+    try:
+        return fold(run, event.data, event, arrived_at)
+    except Refused as refusal:
+        return run._replace(refusal=str(refusal))

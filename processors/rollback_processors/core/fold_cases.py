@@ -1,0 +1,110 @@
+"""How cases open, change hands and close (rules 4, 8 and 10)."""
+
+from typing import Any
+
+from rollback_processors.core.state import CaseState, Progress, Refused, RunState, StepState
+from rollback_schemas import events
+from rollback_schemas.envelope import Event
+from rollback_schemas.events.people import StepRequest
+from rollback_schemas.vocabulary import CaseOutcome, CaseReason, Method, StepStatus
+
+_COMMENTS_KEPT = 20
+
+
+def opened(run: RunState, step: StepState, reason: CaseReason, detail: str, time: float) -> RunState:
+    """Open the step's one case, or open it again."""
+    earlier = step.case
+    case = CaseState(
+        reason,
+        detail,
+        opened_at=time,
+        due_at=time + step.terms.respond_within,
+        revision=earlier.revision + 1 if earlier else 1,
+        comments=earlier.comments if earlier else (),
+    )
+    return run.with_step(step._replace(status=StepStatus.NEEDS_HUMAN, case=case))
+
+
+def revise(step: StepState, **changes: Any) -> StepState:
+    if step.case is None:
+        return step
+    return step._replace(case=step.case._replace(revision=step.case.revision + 1, **changes))
+
+
+def close(
+    step: StepState, outcome: CaseOutcome, event: Event, by: str | None = None, note: str | None = None
+) -> StepState:
+    """Close the step's case, if it has an open one."""
+    if step.status is not StepStatus.NEEDS_HUMAN:
+        return step
+    return revise(step, outcome=outcome, closed_at=event.time.timestamp(), closed_by=by, note=note)
+
+
+def claimed(run: RunState, data: events.CaseClaimed, event: Event, at: float) -> RunState:
+    return run.with_step(revise(_free_for(run, data), claimed_by=data.by))
+
+
+def released(run: RunState, data: events.CaseReleased, event: Event, at: float) -> RunState:
+    step, case = _open_case(run, data.step)
+    if case.claimed_by is None:
+        raise Refused("the case is not claimed")
+    return run.with_step(revise(step if data.force else _free_for(run, data), claimed_by=None))
+
+
+def commented(run: RunState, data: events.CaseCommented, event: Event, at: float) -> RunState:
+    step = run.step(data.step)
+    if step.case is None:
+        raise Refused("the step has no case")
+    return run.with_step(revise(step, comments=(*step.case.comments, event)[-_COMMENTS_KEPT:]))
+
+
+def resolved(run: RunState, data: events.CaseResolved, event: Event, at: float) -> RunState:
+    step = _free_for(run, data)
+    if data.outcome not in (CaseOutcome.COMPENSATED, CaseOutcome.WAIVED):
+        raise Refused("a person can close a case only as compensated or waived")
+    step = close(step, CaseOutcome(data.outcome), event, data.by, data.note)
+    return run.with_step(step._replace(status=StepStatus(data.outcome), check_wanted=step.can_probe))
+
+
+def retried(run: RunState, data: events.CaseRetried, event: Event, at: float) -> RunState:
+    step = _free_for(run, data)
+    if step.method is Method.NONE:
+        raise Refused("a true side effect has no undo to retry")
+    return _try_again(run, step, event, data.by)
+
+
+def handler_appeared(run: RunState, data: events.HandlerAppeared, event: Event, at: float) -> RunState:
+    step, case = _open_case(run, data.step)
+    if case.reason is not CaseReason.NO_HANDLER or case.claimed_by is not None:
+        raise Refused("the case is not waiting for a worker")
+    return _try_again(run, step, event, None)
+
+
+def unblocked(run: RunState, data: events.StepUnblocked, event: Event, at: float) -> RunState:
+    return _try_again(run, _open_case(run, data.step)[0], event, None)
+
+
+def overdue(run: RunState, data: events.CaseOverdue, event: Event, at: float) -> RunState:
+    return run.with_step(revise(_open_case(run, data.step)[0], overdue=True))
+
+
+def _try_again(run: RunState, step: StepState, event: Event, by: str | None) -> RunState:
+    step = close(step, CaseOutcome.RETRIED, event, by)
+    return run.with_step(step._replace(status=StepStatus.REVERSING, command=None, progress=Progress(), reused=False))
+
+
+def _open_case(run: RunState, number: int) -> tuple[StepState, CaseState]:
+    step = run.step(number)
+    if step.case is None:
+        raise Refused("the step has no case")
+    if step.status is not StepStatus.NEEDS_HUMAN:
+        by = f" by {step.case.closed_by}" if step.case.closed_by else ""
+        raise Refused(f"the case is closed: it was {step.case.outcome}{by}")
+    return step, step.case
+
+
+def _free_for(run: RunState, request: StepRequest) -> StepState:
+    step, case = _open_case(run, request.step)
+    if case.claimed_by not in (None, request.by):
+        raise Refused(f"{case.claimed_by} has claimed the case")
+    return step

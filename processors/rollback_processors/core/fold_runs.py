@@ -1,0 +1,88 @@
+"""How a run starts, pauses, completes and fails (rule 3)."""
+
+from rollback_processors.core.state import NEVER, Agent, Refused, RunState
+from rollback_schemas import events
+from rollback_schemas.envelope import Event
+from rollback_schemas.vocabulary import RunStatus, StepStatus
+
+_EXPIRIES = {
+    "lease": "The agent's lease lapsed: it died, froze or lost its connection.",
+    "timeout": "The run's timeout passed.",
+    "pause": "The run was not resumed before its pause expired.",
+}
+
+
+def started(run: RunState, data: events.RunStarted, event: Event, at: float) -> RunState:
+    if run.phase is not None:
+        raise Refused("the run id is already used")
+    agent = Agent(data.app, data.owner, data.lease, event.time.timestamp(), data.timeout or NEVER)
+    return run._replace(phase=RunStatus.RUNNING, agent=agent, heard_at=at)
+
+
+def renewed(run: RunState, data: events.RunRenewed, event: Event, at: float) -> RunState:
+    require_owner(run, data.owner)
+    return run._replace(heard_at=at)
+
+
+def paused(run: RunState, data: events.RunPaused, event: Event, at: float) -> RunState:
+    require_running(run, data.owner)
+    return run._replace(phase=RunStatus.PAUSED, agent=run.agent._replace(paused_until=data.until.timestamp()))
+
+
+def resumed(run: RunState, data: events.RunResumed, event: Event, at: float) -> RunState:
+    if run.phase is not RunStatus.PAUSED:
+        raise Refused(run.failure or f"the run is {run.status}, not paused")
+    if event.time.timestamp() > run.agent.paused_until:
+        raise Refused(_EXPIRIES["pause"])
+    agent = run.agent._replace(owner=data.owner, lease=data.lease, paused_until=NEVER)
+    return run._replace(phase=RunStatus.RUNNING, agent=agent, heard_at=at)
+
+
+def completed(run: RunState, data: events.RunCompleted, event: Event, at: float) -> RunState:
+    require_running(run, data.owner)
+    require_in_time(run, event)
+    return _drop_deferred(run)._replace(phase=RunStatus.COMPLETED, heard_at=at)
+
+
+def failed(run: RunState, data: events.RunFailed, event: Event, at: float) -> RunState:
+    require_owner(run, data.owner)
+    return _fail(run._replace(heard_at=at), data.error or "The agent reported a failure.", at)
+
+
+def expired(run: RunState, data: events.RunExpired, event: Event, at: float) -> RunState:
+    return _fail(run, _EXPIRIES.get(data.deadline, f"The run's {data.deadline} deadline passed."), at)
+
+
+def rollback_requested(run: RunState, data: events.RollbackRequested, event: Event, at: float) -> RunState:
+    return _fail(run, f"{data.by} asked for a rollback" + (f": {data.reason}" if data.reason else "."), at)
+
+
+def require_owner(run: RunState, owner: str) -> None:
+    if owner != run.agent.owner:
+        raise Refused("another agent owns the run")
+
+
+def require_running(run: RunState, owner: str) -> None:
+    require_owner(run, owner)
+    if run.phase is not RunStatus.RUNNING:
+        raise Refused(run.failure or f"the run is {run.status}")
+
+
+def require_in_time(run: RunState, event: Event) -> None:
+    """Hold an agent to its timeout even while no processor is running."""
+    if event.time.timestamp() - run.agent.started_at > run.agent.timeout:
+        raise Refused(_EXPIRIES["timeout"])
+
+
+def _fail(run: RunState, failure: str, at: float) -> RunState:
+    if run.failed:
+        raise Refused("the run has already failed")
+    run = _drop_deferred(run)
+    return run._replace(phase=RunStatus.ROLLING_BACK, failure=failure, failed_at=at, touched=tuple(run.steps))
+
+
+def _drop_deferred(run: RunState) -> RunState:
+    for step in run.steps.values():
+        if step.status is StepStatus.DEFERRED:
+            run = run.with_step(step._replace(status=StepStatus.NOT_APPLIED))
+    return run

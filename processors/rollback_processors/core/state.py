@@ -1,0 +1,218 @@
+"""A run's state: an immutable fold of its events.
+
+Times named `*_at` are seconds on the clock of whoever folds, taken when the event reached it, unless noted. Waits
+that protect a verdict are measured from those, so no other machine's clock can shorten them.
+"""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from rollback_schemas.envelope import Event
+from rollback_schemas.events import CommandIssued, Intent, StepFinished, Terms
+from rollback_schemas.vocabulary import CaseOutcome, CaseReason, Method, Reversibility, RunStatus, Seen, StepStatus
+
+NEVER = float("inf")
+AWAITING_VERDICT = frozenset({StepStatus.STARTED, StepStatus.APPLIED, StepStatus.IN_DOUBT, StepStatus.REVERSING})
+ANSWERED = frozenset({StepStatus.COMPENSATED, StepStatus.WAIVED})
+
+
+class Refused(Exception):
+    """The event does not count in this state. It stays in the log and changes nothing."""
+
+
+class Moment(NamedTuple):
+    """The processor's clock. No deadline fires before `deadlines_from`, which gives others time after an outage."""
+
+    now: float
+    deadlines_from: float = 0.0
+
+
+class OpenCommand(NamedTuple):
+    id: str
+    order: CommandIssued
+    deadline: float
+    worker: str | None = None
+    outdated: bool = False
+    """The action's own result came after this was issued, so its answer proves nothing."""
+
+
+class Progress(NamedTuple):
+    """One round of undoing a step. A retry begins a new one."""
+
+    first_command_time: float | None = None
+    began_at: float | None = None
+    """When `confirm_within` began to count: at the first command, and again at the first call."""
+    attempts: int = 0
+    lost_workers: int = 0
+    called_at: float | None = None
+    error: str | None = None
+    """Why the latest call failed, if it did."""
+    answered_at: float | None = None
+    answers: int = 0
+    """Since the latest call."""
+    seen: Seen | None = None
+    """What the current series of equal reads shows. `None` after a call, or an unknown read."""
+    seen_since: float = 0.0
+    lasted: bool = False
+    """The series spans `settle`."""
+    ripe: bool = False
+    final: bool = False
+    writes_stopped: bool = False
+    not_before: float = 0.0
+    undone: bool = False
+    conflict: str | None = None
+    postponed: str | None = None
+    unanswered: str | None = None
+    """The kind of the latest command, if nobody took it."""
+    excused: bool = False
+
+
+class CaseState(NamedTuple):
+    """Its times are those written in the events, so that every reader shows the same ones."""
+
+    reason: CaseReason
+    detail: str
+    opened_at: float
+    due_at: float
+    revision: int
+    overdue: bool = False
+    claimed_by: str | None = None
+    comments: tuple[Event, ...] = ()
+    outcome: CaseOutcome | None = None
+    closed_at: float | None = None
+    closed_by: str | None = None
+    note: str | None = None
+
+
+class StepState(NamedTuple):
+    intent: Intent
+    reversibility: Reversibility
+    method: Method
+    status: StepStatus
+    in_flight: bool
+    trail: tuple[Event, ...]
+    """The events that are evidence for its status, starting with its intent."""
+    finish: StepFinished | None = None
+    command: OpenCommand | None = None
+    progress: Progress = Progress()
+    calls: int = 0
+    """Undo calls that were or may have been made, in all rounds."""
+    loose_call: bool = False
+    """An undo call is not known to have ended."""
+    case: CaseState | None = None
+    watch_until: float | None = None
+    reused: bool = False
+    check_wanted: bool = False
+    drifted: bool = False
+    retractions: int = 0
+    confirm_seconds: float | None = None
+    """From the first command to the `reversed` verdict, by the processor's clock."""
+
+    @property
+    def number(self) -> int:
+        return self.intent.step
+
+    @property
+    def terms(self) -> Terms:
+        return self.intent.terms
+
+    @property
+    def in_doubt(self) -> bool:
+        if self.finish is None:
+            return self.status not in (StepStatus.DEFERRED, StepStatus.NOT_APPLIED)
+        return self.finish.outcome not in (StepStatus.APPLIED, StepStatus.NOT_APPLIED)
+
+    @property
+    def can_probe(self) -> bool:
+        return self.method in (Method.SNAPSHOT, Method.PROBE, Method.EXTERNAL)
+
+
+class Agent(NamedTuple):
+    """Who runs the run, and on what terms. Its times are by the agent's own clock."""
+
+    app: str = ""
+    owner: str = ""
+    lease: float = 0.0
+    started_at: float = 0.0
+    timeout: float = NEVER
+    paused_until: float = NEVER
+
+
+class StepSets(NamedTuple):
+    """Step numbers by what they need, so that no event has to scan a long run."""
+
+    awaiting_verdict: frozenset[int] = frozenset()
+    in_flight: frozenset[int] = frozenset()
+    cannot_undo: frozenset[int] = frozenset()
+    """True side effects that await their verdict."""
+    active: frozenset[int] = frozenset()
+    """With an open command, a watch, a wanted check or a verdict to retract."""
+    open_cases: frozenset[int] = frozenset()
+    not_yet_overdue: frozenset[int] = frozenset()
+    blocked: frozenset[int] = frozenset()
+    answered: frozenset[int] = frozenset()
+
+
+class RunState(NamedTuple):
+    id: str
+    phase: RunStatus | None = None
+    """Running, paused, completed, or rolling back for every failed run. `None` until the run has started."""
+    agent: Agent = Agent()
+    heard_at: float = 0.0
+    failure: str | None = None
+    failed_at: float = 0.0
+    steps: Mapping[int, StepState] = {}
+    sets: StepSets = StepSets()
+    importing: bool = False
+    head: str = ""
+    """The id of the event that the next decision must follow."""
+    refusal: str | None = None
+    """Why the latest event did not count, if it did not."""
+    touched: tuple[int, ...] = ()
+    """The steps that the latest event changed."""
+
+    @property
+    def failed(self) -> bool:
+        return self.phase is RunStatus.ROLLING_BACK
+
+    @property
+    def status(self) -> RunStatus | None:
+        if not self.failed or self.sets.awaiting_verdict or self.sets.in_flight:
+            return self.phase
+        if self.sets.open_cases:
+            return RunStatus.NEEDS_HUMAN
+        return RunStatus.RESOLVED if self.sets.answered else RunStatus.ROLLED_BACK
+
+    def step(self, number: int) -> StepState:
+        try:
+            return self.steps[number]
+        except KeyError:
+            raise Refused(f"the run has no step {number}") from None
+
+    def with_step(self, step: StepState) -> "RunState":
+        number = step.intent.step
+        sets = self.sets
+        wanted = _needs(step)
+        previous = self.steps.get(number)
+        if previous is None or _needs(previous) != wanted:
+            sets = StepSets._make(
+                members if (number in members) == belongs else members ^ {number}
+                for members, belongs in zip(sets, wanted, strict=True)
+            )
+        return self._replace(steps={**self.steps, number: step}, sets=sets, touched=(*self.touched, number))
+
+
+def _needs(step: StepState) -> tuple[bool, ...]:
+    """Which of the `StepSets` sets the step belongs in."""
+    awaiting = step.status in AWAITING_VERDICT
+    has_case = step.status is StepStatus.NEEDS_HUMAN
+    return (
+        awaiting,
+        step.in_flight,
+        awaiting and step.method is Method.NONE,
+        step.command is not None or step.watch_until is not None or step.check_wanted or step.drifted,
+        has_case,
+        has_case and step.case is not None and not step.case.overdue,
+        has_case and step.case is not None and step.case.reason is CaseReason.BLOCKED,
+        step.status in ANSWERED,
+    )

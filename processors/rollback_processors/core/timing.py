@@ -1,0 +1,50 @@
+"""How long the processor waits, in seconds, between the things that it does for a step."""
+
+from zlib import crc32
+
+from rollback_processors.core.state import StepState
+from rollback_schemas.events import Terms
+
+_FIRST_BACKOFF = 0.5
+_LONGEST_BACKOFF = 60.0
+_SHORTEST_POLL = 0.05
+_LONGEST_BASE_POLL = 900.0
+_LONGEST_PICKUP = 60.0
+_SHORTEST_DEADLINE = 2.0
+_DELIVERY_ALLOWANCE = 10.0
+_SHORTEST_LOOSE_WATCH = 60.0
+
+
+def backoff(step: StepState) -> float:
+    """Between two calls of an undo. The jitter comes from the step's identity, so a replay gives the same."""
+    tries = step.progress.attempts + step.progress.lost_workers
+    jitter = 0.5 + crc32(f"{step.trail[0].id}/{tries}".encode()) / 2**33
+    return min(_LONGEST_BACKOFF, _FIRST_BACKOFF * 2.0 ** min(tries - 1, 16)) * jitter
+
+
+def poll_interval(terms: Terms, fruitless_reads: int, window: float) -> float:
+    """Between two reads: a quarter of `settle`, growing with each read that brought nothing new."""
+    if terms.poll_every is not None:
+        return terms.poll_every
+    base = min(max(terms.settle / 4, _SHORTEST_POLL), _LONGEST_BASE_POLL)
+    return min(base * 1.5 ** min(fruitless_reads, 40), max(base, window / 20))
+
+
+def pickup_deadline(terms: Terms) -> float:
+    """For a worker to claim an undo command."""
+    return max(_SHORTEST_DEADLINE, min(terms.confirm_within, _LONGEST_PICKUP))
+
+
+def probe_deadline(terms: Terms) -> float:
+    """For a poller to answer a probe command."""
+    return max(_SHORTEST_DEADLINE, min(terms.confirm_within, terms.timeout + _DELIVERY_ALLOWANCE))
+
+
+def watch_window(step: StepState) -> float:
+    """For probing after `reversed`. A call that is not known to have ended can still land, so it is always watched."""
+    if not step.can_probe:
+        return 0.0
+    terms = step.terms
+    if step.in_doubt or step.loose_call:
+        return max(terms.watch_for, _SHORTEST_LOOSE_WATCH, 2 * terms.timeout + terms.settle)
+    return terms.watch_for

@@ -1,0 +1,134 @@
+"""Runs the engine on a thread, which commits everything that is waiting in one transaction."""
+
+import logging
+import threading
+from concurrent.futures import Future
+
+from rollback_processors.backend import Backend, Taker
+from rollback_processors.embedded.engine import Engine
+from rollback_processors.store import Queries, Store
+from rollback_producers.clock import Clock
+from rollback_producers.errors import LedgerUnavailable
+from rollback_producers.journal import Receipt
+from rollback_producers.sqlite.database import Database
+from rollback_schemas.envelope import Event, encode
+
+logger = logging.getLogger("rollback_ledger")
+
+_POLL_SECONDS = 0.05
+"""SQLite cannot signal another process, so this is how soon its writes are noticed."""
+_SCAN_SECONDS = 2.0
+"""How often to look for probes that a dead poller had taken."""
+_FROZEN_SECONDS = 2.0
+_SECONDS_AFTER_AN_ERROR = 1.0
+_EVENTS_PER_TURN = 1_000
+
+_Waiting = tuple[Event, bytes, Future[Receipt]]
+
+
+class EmbeddedBackend(Backend):
+    def __init__(self, url: str, database: Database, *, decides: bool) -> None:
+        super().__init__()
+        self.url = url
+        self.queries = Queries(database)
+        self._clock = Clock()
+        self._engine = Engine(Store(database), self._clock, decides=decides)
+        self._engine_lock = threading.Lock()
+        self._wake = threading.Condition(threading.Lock())
+        self._waiting: list[_Waiting] = []
+        self._closed = False
+        self._scan_at = 0.0
+        self._quiet_until = 0.0
+        self._thread = threading.Thread(target=self._loop, name="rollback-ledger-log", daemon=True)
+        self._thread.start()
+
+    def append(self, event: Event) -> Future[Receipt]:
+        body = encode(event)
+        future: Future[Receipt] = Future()
+        future.set_running_or_notify_cancel()
+        with self._wake:
+            if self._closed:
+                raise LedgerUnavailable(f"The ledger {self.url} is closed. Use it inside its `with` block.")
+            self._waiting.append((event, body, future))
+            self._wake.notify()
+        return future
+
+    def sync(self) -> None:
+        """Nothing to do: every writer derives the tables in the transaction that appends."""
+
+    def serve(self, taker: Taker) -> None:
+        with self._engine_lock:
+            self._engine.takers += (taker,)
+        with self._wake:
+            self._scan_at = 0.0
+            self._wake.notify()
+
+    def stop_serving(self, taker: Taker) -> None:
+        with self._engine_lock:
+            self._engine.takers = tuple(other for other in self._engine.takers if other is not taker)
+
+    def rebuild(self) -> int:
+        with self._engine_lock:
+            return self._engine.store.rebuild()
+
+    def close(self) -> None:
+        with self._wake:
+            self._closed = True
+            self._wake.notify()
+        self._thread.join()
+        self.queries.database.close()
+
+    def _loop(self) -> None:
+        last_seen = self._clock.now()
+        while True:
+            waiting = self._collect()
+            if self._closed and not waiting:
+                return
+            now = self._clock.now()
+            if now - last_seen > _FROZEN_SECONDS:
+                self._engine.note_downtime()
+            last_seen = now
+            try:
+                self._turn(waiting, now)
+            except Exception as error:
+                self._fail(waiting, error)
+
+    def _collect(self) -> list[_Waiting]:
+        with self._wake:
+            if not self._waiting and not self._closed:
+                until_timer = max(self._engine.next_timer, self._quiet_until) - self._clock.now()
+                self._wake.wait(max(0.0, min(_POLL_SECONDS, until_timer)))
+            waiting, self._waiting = self._waiting[:_EVENTS_PER_TURN], self._waiting[_EVENTS_PER_TURN:]
+            return waiting
+
+    def _turn(self, waiting: list[_Waiting], now: float) -> None:
+        engine = self._engine
+        with self._engine_lock:
+            scan = bool(engine.takers) and now >= self._scan_at
+            if not waiting:
+                has_work = scan or engine.next_timer <= now
+                if now < self._quiet_until or not (has_work or (self._follows() and engine.store.changed_elsewhere())):
+                    return
+            turn = engine.turn([item[:2] for item in waiting], scan=scan, watched_runs=self._watched_runs)
+            if scan:
+                self._scan_at = now + _SCAN_SECONDS
+            if engine.backlog:
+                self._scan_at = min(self._scan_at, now + _POLL_SECONDS)
+            for taker, command in turn.deliveries:
+                taker.start(command)
+        for (_, _, future), receipt in zip(waiting, turn.receipts, strict=True):
+            future.set_result(receipt)
+        self._announce(turn.changes, turn.watched)
+
+    def _follows(self) -> bool:
+        """Whether anything here cares about what other processes write."""
+        return self._engine.decides or bool(self._engine.takers or self._watchers)
+
+    def _fail(self, waiting: list[_Waiting], error: Exception) -> None:
+        self._engine.note_downtime()
+        self._quiet_until = self._clock.now() + _SECONDS_AFTER_AN_ERROR
+        unanswered = [future for _, _, future in waiting if not future.done()]
+        for future in unanswered:
+            future.set_exception(error)
+        if not unanswered:
+            logger.error("%s", error, exc_info=not isinstance(error, LedgerUnavailable))

@@ -1,0 +1,46 @@
+"""What a rollback would do, going by the record alone."""
+
+from typing import Literal
+
+from rollback_processors.core import RunState, StepState
+from rollback_processors.core.state import AWAITING_VERDICT
+from rollback_processors.core.undoing import verdict_from_prior_state
+from rollback_schemas.base import Model
+from rollback_schemas.vocabulary import Method, Reversibility, StepStatus
+
+Plan = Literal["undo", "reverse", "case", "nothing"]
+
+
+class PlannedStep(Model):
+    number: int
+    action: str
+    reversibility: Reversibility
+    plan: Plan
+    detail: str
+
+
+def preview_of(run: RunState) -> list[PlannedStep]:
+    """Newest step first. What a read of the real state will show, such as a conflict, cannot be foreseen."""
+    planned = []
+    for number in sorted(run.steps, reverse=True):
+        step = run.steps[number]
+        plan, detail = _plan(step)
+        planned.append(
+            PlannedStep(
+                number=number, action=step.intent.action, reversibility=step.reversibility, plan=plan, detail=detail
+            )
+        )
+    return planned
+
+
+def _plan(step: StepState) -> tuple[Plan, str]:
+    if step.status not in AWAITING_VERDICT:
+        return "nothing", f"It is {step.status}."
+    if step.method is Method.NONE:
+        return "case", "No call can undo it, so a person gets its next steps."
+    verdict = verdict_from_prior_state(step)
+    if verdict is not None:
+        return "nothing" if verdict.status == StepStatus.UNCHANGED else "case", verdict.detail
+    if step.reversibility is Reversibility.FILE_STATE:
+        return "undo", "Undo it at its own site."
+    return "reverse", f"Reverse it, then probe until it has read as gone for {step.terms.settle:g} s."

@@ -1,0 +1,194 @@
+"""The derived tables. They are indexes into the events: a run's full state is always a fold of those."""
+
+import sqlite3
+from dataclasses import dataclass, field
+from typing import Any
+
+from rollback_processors.core import RunState, StepState
+from rollback_processors.core.state import AWAITING_VERDICT, NEVER
+from rollback_schemas.vocabulary import CaseReason, CommandKind, Method, Reversibility, StepStatus
+
+DERIVED_VERSION = 1
+"""Raise this when the tables or their meaning change. A store of another version is rebuilt when it is opened."""
+
+TABLES = ("folded", "runs", "steps", "commands", "case_feed")
+
+_SCHEMA = """
+CREATE TABLE folded (version INTEGER NOT NULL, position INTEGER NOT NULL);
+
+CREATE TABLE runs (
+    position INTEGER PRIMARY KEY,  -- of the run's first event
+    run_id TEXT NOT NULL UNIQUE,
+    app TEXT NOT NULL,
+    status TEXT NOT NULL,
+    started_at REAL NOT NULL,
+    wake_at REAL                   -- the durable timer: when the processor must look at the run, at the latest
+);
+CREATE INDEX runs_by_status ON runs (status, position);
+CREATE INDEX runs_by_timer ON runs (wake_at) WHERE wake_at IS NOT NULL;
+
+CREATE TABLE steps (
+    run_id TEXT NOT NULL,
+    number INTEGER NOT NULL,
+    app TEXT NOT NULL,
+    action TEXT NOT NULL,
+    reversibility TEXT NOT NULL,
+    method TEXT NOT NULL,
+    site TEXT,
+    status TEXT NOT NULL,
+    confirm_seconds REAL,
+    retractions INTEGER NOT NULL,
+    resource TEXT,
+    turn INTEGER NOT NULL,
+    hold TEXT,                     -- see _hold
+    reason TEXT,                   -- this and the rest describe the step's case, if it has had one
+    opened_at REAL,
+    due_at REAL,
+    closed_at REAL,
+    claimed_by TEXT,
+    awaits TEXT,                   -- the kind of command that an unclaimed no_handler case needs a worker for
+    PRIMARY KEY (run_id, number)
+) WITHOUT ROWID;
+CREATE INDEX steps_by_resource ON steps (resource, turn) WHERE resource IS NOT NULL;
+CREATE INDEX steps_in_rollback ON steps (resource) WHERE hold IN ('queued', 'undoing', 'reversed');
+CREATE INDEX open_cases ON steps (due_at) WHERE status = 'needs_human';
+CREATE INDEX closed_cases ON steps (closed_at) WHERE closed_at IS NOT NULL;
+CREATE INDEX cases_awaiting_workers ON steps (app) WHERE awaits IS NOT NULL;
+
+CREATE TABLE commands (            -- those that are open and unclaimed
+    run_id TEXT NOT NULL,
+    number INTEGER NOT NULL,
+    id TEXT NOT NULL,
+    app TEXT NOT NULL,
+    kind TEXT NOT NULL,            -- undo, probe, or external for a probe that is left to an outside poller
+    action TEXT NOT NULL,
+    reversibility TEXT NOT NULL,
+    method TEXT NOT NULL,
+    site TEXT,
+    free_at REAL NOT NULL,         -- a poller that takes a probe hides it from the others until then
+    PRIMARY KEY (run_id, number)
+) WITHOUT ROWID;
+CREATE INDEX commands_by_taker ON commands (app, kind, free_at);
+
+CREATE TABLE case_feed (           -- the compensation queue: its key survives a rebuild
+    position INTEGER NOT NULL,     -- of the event that changed the case
+    number INTEGER NOT NULL,
+    run_id TEXT NOT NULL,
+    change TEXT NOT NULL,
+    PRIMARY KEY (position, number)
+) WITHOUT ROWID
+"""
+
+Row = tuple[Any, ...]
+
+_PUT_RUN = """INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?)
+    ON CONFLICT (position) DO UPDATE SET status = excluded.status, wake_at = excluded.wake_at"""
+_PUT_STEP = f"INSERT OR REPLACE INTO steps VALUES ({', '.join('?' * 19)})"
+_PUT_COMMAND = f"INSERT OR REPLACE INTO commands VALUES ({', '.join('?' * 10)})"
+
+
+@dataclass
+class Writes:
+    """The rows that one flush changes."""
+
+    feed: list[Row]
+    runs: list[Row] = field(default_factory=list)
+    steps: list[Row] = field(default_factory=list)
+    commands: list[Row] = field(default_factory=list)
+    closed_commands: list[Row] = field(default_factory=list)
+
+    def put_run(self, position: int, run: RunState, timer: float) -> None:
+        wake_at = None if timer == NEVER else timer
+        self.runs.append((position, run.id, run.agent.app, str(run.status), run.agent.started_at, wake_at))
+
+    def put_step(self, stored: RunState, run: RunState, number: int, hidden_until: dict[str, float]) -> None:
+        step, earlier = run.steps[number], stored.steps.get(number)
+        row = _step_row(run, step)
+        if earlier is None or row != _step_row(stored, earlier):
+            self.steps.append(row)
+        command = _command_row(run, step)
+        earlier_command = None if earlier is None else _command_row(stored, earlier)
+        if command is None or step.command is None:
+            if earlier_command is not None:
+                self.closed_commands.append((run.id, number))
+        elif command != earlier_command or step.command.id in hidden_until:
+            self.commands.append((*command, hidden_until.get(step.command.id, 0.0)))
+
+    def execute(self, connection: sqlite3.Connection) -> None:
+        for statement, rows in (
+            (_PUT_RUN, self.runs),
+            (_PUT_STEP, self.steps),
+            (_PUT_COMMAND, self.commands),
+            ("DELETE FROM commands WHERE run_id = ? AND number = ?", self.closed_commands),
+            ("INSERT INTO case_feed VALUES (?, ?, ?, ?)", self.feed),
+        ):
+            if rows:
+                connection.executemany(statement, rows)
+
+
+def is_current(connection: sqlite3.Connection) -> bool:
+    present = {name for (name,) in connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'")}
+    if not present.issuperset(TABLES):
+        return False
+    return connection.execute("SELECT version FROM folded").fetchall() == [(DERIVED_VERSION,)]
+
+
+def recreate(connection: sqlite3.Connection) -> None:
+    for table in TABLES:
+        connection.execute(f"DROP TABLE IF EXISTS {table}")
+    # Not executescript, which would commit the surrounding transaction.
+    for statement in _SCHEMA.split(";\n"):
+        connection.execute(statement)
+    connection.execute("INSERT INTO folded VALUES (?, 0)", (DERIVED_VERSION,))
+
+
+def _hold(run: RunState, step: StepState) -> str | None:
+    """What the step means for other runs that use its resource."""
+    if step.intent.resource is None:
+        return None
+    if step.status in AWAITING_VERDICT and run.failed:
+        return "undoing" if step.status is StepStatus.REVERSING else "queued"
+    if step.status in AWAITING_VERDICT or step.status in (StepStatus.NEEDS_HUMAN, StepStatus.WAIVED):
+        return "standing"
+    return "reversed" if step.status is StepStatus.REVERSED and not step.reused else None
+
+
+def _step_row(run: RunState, step: StepState) -> Row:
+    intent, case = step.intent, step.case
+    row = (
+        run.id,
+        intent.step,
+        run.agent.app,
+        intent.action,
+        str(step.reversibility),
+        str(step.method),
+        _site(step),
+        str(step.status),
+        step.confirm_seconds,
+        step.retractions,
+        intent.resource,
+        intent.turn,
+        _hold(run, step),
+    )
+    if case is None:
+        return (*row, None, None, None, None, None, None)
+    awaits = None
+    if case.reason is CaseReason.NO_HANDLER and case.outcome is None and case.claimed_by is None and not run.importing:
+        awaits = step.progress.unanswered or CommandKind.UNDO
+    return (*row, str(case.reason), case.opened_at, case.due_at, case.closed_at, case.claimed_by, awaits)
+
+
+def _command_row(run: RunState, step: StepState) -> Row | None:
+    """All but `free_at`."""
+    command = step.command
+    if command is None or command.worker is not None or run.importing:
+        return None
+    kind = command.order.kind
+    if kind == CommandKind.PROBE and step.method is Method.EXTERNAL:
+        kind = Method.EXTERNAL
+    action = (step.intent.action, str(step.reversibility), str(step.method), _site(step))
+    return (run.id, step.number, command.id, run.agent.app, str(kind), *action)
+
+
+def _site(step: StepState) -> str | None:
+    return step.intent.site if step.reversibility is Reversibility.FILE_STATE else None

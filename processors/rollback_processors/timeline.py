@@ -1,0 +1,126 @@
+"""A run's events in words."""
+
+from collections.abc import Iterable
+from datetime import datetime
+
+from rollback_processors.changes import Change
+from rollback_schemas import events
+from rollback_schemas.base import Model, Payload
+
+
+class Entry(Model):
+    time: datetime
+    type: str
+    step: int | None
+    text: str
+    counted: bool
+    """False for an event that was refused, such as a stale confirmation."""
+
+
+def timeline_of(changes: Iterable[Change]) -> list[Entry]:
+    """Leaves out lease renewals, and decisions that lost a race and were made again."""
+    entries = []
+    for change in changes:
+        event, refusal = change.event, change.after.refusal
+        if isinstance(event.data, events.RunRenewed) or (refusal is not None and event.causationid is not None):
+            continue
+        text = _words(event.data, change) or event.type
+        step = getattr(event.data, "step", None)
+        entries.append(
+            Entry(
+                time=event.time,
+                type=event.type,
+                step=step if isinstance(step, int) else None,
+                text=text if refusal is None else f"Ignored, since {refusal.rstrip('.')}: {text}",
+                counted=refusal is None,
+            )
+        )
+    return entries
+
+
+def _words(data: Payload, change: Change) -> str | None:
+    return _of_run(data, change) or _of_rollback(data) or _of_case(data)
+
+
+def _of_run(data: Payload, change: Change) -> str | None:
+    match data:
+        case events.RunStarted():
+            return f"Run started by {data.app}"
+        case events.RunPaused():
+            return f"Run paused until {data.until:%Y-%m-%d %H:%M:%S %Z}"
+        case events.RunResumed():
+            return "Run resumed"
+        case events.RunCompleted():
+            return "Run completed"
+        case events.RunFailed():
+            return f"Run failed{_and(data.error)}"
+        case events.RunExpired():
+            return f"Run failed{_and(change.after.failure)}"
+        case events.RollbackRequested():
+            return f"{data.by} asked for a rollback{_and(data.reason)}"
+        case events.StepDeferred():
+            return f"{data.action} deferred"
+        case events.StepStarted():
+            prior = f"; beforehand it read {data.prior}{_and(data.prior_error)}" if data.prior else ""
+            return f"{data.action} started ({data.reversibility}){prior}"
+        case events.StepFinished():
+            return f"Result: {data.outcome}{_and(data.error)}"
+        case events.ImportStarted() | events.ImportFinished():
+            return "Import of history began" if change.after.importing else "Import of history ended"
+    return None
+
+
+def _of_rollback(data: Payload) -> str | None:
+    match data:
+        case events.StepAbandoned():
+            return "No result came, so the step is in doubt"
+        case events.CommandIssued():
+            return f"{data.kind.capitalize()} command issued" + (
+                "" if data.purpose == "rollback" else f" ({data.purpose})"
+            )
+        case events.CommandClaimed():
+            return f"Worker {data.worker} holds the command"
+        case events.CommandExpired():
+            return "The command expired" + (" while no processor was running" if data.excused else "")
+        case events.UndoReported():
+            parts = (_read(data.before), f"Undo {data.outcome}{_and(data.error)}", _read(data.after))
+            return "; ".join(part for part in parts if part)
+        case events.Confirmation():
+            return _read(data)
+        case events.Verdict():
+            reason = f" ({data.reason})" if data.reason else ""
+            return f"Verdict: {data.status}{reason}. {data.detail}"
+        case events.ResourceReused():
+            return f"Step {data.by} is using the resource, so it is no longer watched"
+        case events.CheckRequested():
+            return f"{data.by} asked for a check"
+    return None
+
+
+def _of_case(data: Payload) -> str | None:
+    match data:
+        case events.CaseClaimed():
+            return f"{data.by} claimed the case"
+        case events.CaseReleased():
+            return f"{data.by} released the case"
+        case events.CaseCommented():
+            return f"{data.by} commented{_and(data.note)}"
+        case events.CaseResolved():
+            return f"{data.by} closed the case as {data.outcome}{_and(data.note)}"
+        case events.CaseRetried():
+            return f"{data.by} asked for a retry"
+        case events.CaseOverdue():
+            return "The case is overdue"
+        case events.HandlerAppeared():
+            return "A fitting worker appeared, so the undo is tried again"
+        case events.StepUnblocked():
+            return "The blocking step was reversed, so the undo goes ahead"
+    return None
+
+
+def _read(reading: events.Reading | None) -> str:
+    return "" if reading is None else f"Read {reading.seen}{_and(reading.detail)}"
+
+
+def _and(detail: str | None) -> str:
+    return f": {detail}" if detail else ""

@@ -1,0 +1,173 @@
+"""A run's state as its readers see it: reports, cases and commands."""
+
+from collections.abc import Iterator
+
+from rollback_processors.core import RunState, StepState
+from rollback_processors.core.state import CaseState, OpenCommand
+from rollback_schemas import events
+from rollback_schemas.base import utc
+from rollback_schemas.cases import Case, Comment
+from rollback_schemas.commands import Command
+from rollback_schemas.envelope import Event
+from rollback_schemas.limits import step_id
+from rollback_schemas.reports import Evidence, Report, StepReport
+from rollback_schemas.vocabulary import CaseReason, CaseStatus, Reversibility, RunStatus, StepStatus
+
+_GENERAL_ADVICE = {
+    CaseReason.IRREVERSIBLE: "Find out what {action} did, and make up for it by hand.",
+    CaseReason.UNCONFIRMED: "Look at the real state. Undo {action} by hand if it still stands, or retry.",
+    CaseReason.UNDO_FAILED: "Fix what made the undo fail and retry, or undo {action} by hand.",
+    CaseReason.CONFLICT: "Find out who else changed it, and agree on the state that it should have.",
+    CaseReason.NO_HANDLER: "Start a worker that has {action}, or undo it by hand.",
+    CaseReason.BLOCKED: "Deal with the later step's case first, then retry this one.",
+    CaseReason.DRIFTED: "Find out what brought the effect of {action} back, then retry or undo it by hand.",
+}
+
+
+def report_of(run: RunState) -> Report:
+    return Report(
+        run_id=run.id,
+        app=run.agent.app,
+        status=run.status or RunStatus.RUNNING,
+        started_at=utc(run.agent.started_at),
+        failure=run.failure,
+        steps=[_step_report(run, run.steps[number]) for number in sorted(run.steps)],
+    )
+
+
+def case_of(run: RunState, step: StepState, case: CaseState) -> Case:
+    if case.outcome is not None:
+        status = CaseStatus.CLOSED
+    else:
+        status = CaseStatus.OPEN if case.claimed_by is None else CaseStatus.CLAIMED
+    return Case(
+        id=step_id(run.id, step.number),
+        run_id=run.id,
+        step=step.number,
+        app=run.agent.app,
+        action=step.intent.action,
+        reversibility=step.reversibility,
+        status=status,
+        reason=case.reason,
+        detail=case.detail,
+        failure=run.failure or "",
+        next_steps=_next_steps(step, case),
+        args=step.intent.args,
+        result=step.finish.result if step.finish else None,
+        in_doubt=step.in_doubt,
+        opened_at=utc(case.opened_at),
+        due_at=utc(case.due_at),
+        overdue=case.overdue,
+        claimed_by=case.claimed_by,
+        comments=[
+            Comment(by=event.data.by, time=event.time, note=event.data.note)
+            for event in case.comments
+            if isinstance(event.data, events.CaseCommented)
+        ],
+        outcome=case.outcome,
+        closed_at=None if case.closed_at is None else utc(case.closed_at),
+        closed_by=case.closed_by,
+        note=case.note,
+        observed=last_read(step),
+        revision=case.revision,
+    )
+
+
+def command_of(run: RunState, step: StepState, command: OpenCommand) -> Command:
+    intent, finish = step.intent, step.finish
+    return Command(
+        id=command.id,
+        kind=command.order.kind,
+        purpose=command.order.purpose,
+        app=run.agent.app,
+        run_id=run.id,
+        step=step.number,
+        action=intent.action,
+        reversibility=step.reversibility,
+        method=step.method,
+        site=intent.site if step.reversibility is Reversibility.FILE_STATE else None,
+        resource=intent.resource,
+        turn=intent.turn,
+        args=intent.args,
+        withheld=intent.withheld,
+        result=finish.result if finish and not step.in_doubt else None,
+        result_masked=finish.result_masked if finish else False,
+        before=intent.before,
+        expected=(*intent.expected, *finish.expected) if finish else intent.expected,
+        in_doubt=step.in_doubt,
+        idempotency_key=intent.idempotency_key or step.trail[0].id,
+        first_call=step.calls == 0,
+        timeout=step.terms.timeout,
+    )
+
+
+def last_read(step: StepState) -> Evidence | None:
+    """The latest read of the real state since the action."""
+    for event in reversed(step.trail):
+        reads = [evidence for evidence in _evidence(event) if evidence.kind == "read"]
+        if reads:
+            return reads[-1]
+    return None
+
+
+def evidence_of(step: StepState) -> list[Evidence]:
+    found: list[Evidence] = []
+    reversed_stands = False
+    for event in step.trail:
+        if reversed_stands and isinstance(event.data, events.Verdict | events.StepFinished):
+            cause = "The action's result came after the verdict."
+            detail = event.data.detail if isinstance(event.data, events.Verdict) else cause
+            found.append(Evidence(time=event.time, kind="retraction", outcome=StepStatus.REVERSED, detail=detail))
+            reversed_stands = False
+        if isinstance(event.data, events.Verdict):
+            reversed_stands = event.data.status == StepStatus.REVERSED
+        found.extend(_evidence(event))
+    return found
+
+
+def _evidence(event: Event) -> Iterator[Evidence]:
+    def fact(kind: str, outcome: str, detail: str | None) -> Evidence:
+        return Evidence(time=event.time, kind=kind, outcome=outcome, detail=detail or "")
+
+    match event.data:
+        case events.Intent(prior=str(prior), prior_error=error):
+            yield fact("prior", prior, error)
+        case events.Confirmation(seen=seen, detail=detail):
+            yield fact("read", seen, detail)
+        case events.UndoReported(before=before, outcome=outcome, error=error, after=after):
+            if before is not None:
+                yield fact("read", before.seen, before.detail)
+            yield fact("undo", outcome, error)
+            if after is not None:
+                yield fact("read", after.seen, after.detail)
+        case events.CommandExpired(excused=excused):
+            yield fact("expired", "excused" if excused else "unanswered", "A command's deadline passed.")
+        case events.Verdict(status=status, detail=detail):
+            yield fact("verdict", status, detail)
+
+
+def _step_report(run: RunState, step: StepState) -> StepReport:
+    finish = step.finish
+    with_person = step.status in (StepStatus.NEEDS_HUMAN, StepStatus.COMPENSATED, StepStatus.WAIVED)
+    case = step.case if with_person else None
+    return StepReport(
+        id=step_id(run.id, step.number),
+        number=step.number,
+        action=step.intent.action,
+        reversibility=step.reversibility,
+        status=step.status,
+        reason=case.reason if case else None,
+        detail=case.detail if case else "",
+        next_steps=_next_steps(step, case) if case else [],
+        evidence=evidence_of(step),
+        args=step.intent.args,
+        result=finish.result if finish else None,
+        error=finish.error if finish else None,
+        in_doubt=step.in_doubt and not step.in_flight,
+        untagged=step.intent.untagged,
+    )
+
+
+def _next_steps(step: StepState, case: CaseState) -> list[str]:
+    declared = (step.finish and step.finish.next_steps) or step.intent.next_steps
+    return list(declared) or [_GENERAL_ADVICE[case.reason].format(action=step.intent.action)]
