@@ -1,0 +1,3 @@
+from rollback_ledger.cli import main
+
+main()

@@ -1,0 +1,30 @@
+"""Gathers the commands, and turns errors into a message and an exit code."""
+
+import logging
+import sys
+
+import typer
+
+from rollback_ledger.cli import runs, workers
+from rollback_ledger.cli.common import Exit, complain
+from rollback_schemas.errors import InvalidInput, LedgerError
+
+app = typer.Typer(
+    help='Roll back what an AI agent did, and never report "reversed" when it isn\'t.',
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+# A command's module imports anything heavy inside the command, so that the others start quickly.
+app.add_typer(runs.commands)
+app.add_typer(workers.commands)
+
+
+def main() -> None:
+    logging.basicConfig(format="%(levelname)s: %(message)s")
+    try:
+        app(prog_name="rollback-ledger")
+    except (LedgerError, OSError) as error:
+        complain(str(error))
+        sys.exit(Exit.BAD_INPUT if isinstance(error, InvalidInput) else Exit.ERROR)

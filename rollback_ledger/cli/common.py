@@ -1,0 +1,88 @@
+"""Options, output and exit codes that the commands share."""
+
+import signal
+import sys
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+from enum import IntEnum
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from pydantic_core import to_json
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from rollback_schemas.reports import printable
+
+if TYPE_CHECKING:
+    from rollback_ledger.client import Client
+
+Url = Annotated[
+    str | None,
+    typer.Option(help="sqlite:///FILE or kafka://HOST:PORT. Default: ROLLBACK_LEDGER_URL, then the local ledger."),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+_UNWRAPPED = 10_000
+
+
+class Exit(IntEnum):
+    OK = 0
+    ERROR = 1
+    BAD_INPUT = 2
+    NEEDS_HUMAN = 3
+    UNFINISHED = 4
+
+
+@contextmanager
+def connect(url: str | None, *, decides: bool = False, create: bool = False) -> Iterator["Client"]:
+    """Open a ledger that has caught up with its log."""
+    from rollback_ledger.client import Client
+    from rollback_ledger.locations import locate
+
+    backend = locate(url).open(decides=decides, create=create)
+    try:
+        backend.sync()
+        yield Client(backend)
+    finally:
+        backend.close()
+
+
+def say(text: str = "") -> None:
+    """Print one line that may hold untrusted text."""
+    print(printable(text), flush=True)
+
+
+def complain(text: str) -> None:
+    print(f"Error: {printable(text)}", file=sys.stderr)
+
+
+def print_json(value: object) -> None:
+    print(to_json(value, indent=2, ensure_ascii=True).decode())
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Cells are plain text, never markup. Piped output is not wrapped, so that ids stay whole."""
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    for heading in headings:
+        table.add_column(heading, overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(printable(_cell(cell))) for cell in row))
+    Console(width=None if sys.stdout.isatty() else _UNWRAPPED).print(table)
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, datetime):
+        return value.astimezone().strftime("%Y-%m-%d %H:%M:%S")
+    return "" if value is None else str(value)
+
+
+def stop_signal() -> threading.Event:
+    """Set by Ctrl-C or SIGTERM."""
+    stop = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: stop.set())
+    return stop

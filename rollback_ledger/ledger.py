@@ -1,0 +1,143 @@
+"""The object that an agent opens."""
+
+import asyncio
+import os
+import threading
+from collections.abc import Awaitable, Callable
+from typing import Self
+
+from rollback_ledger.locations import locate
+from rollback_ledger.runtime import Runtime
+from rollback_producers.catalog import Catalog
+from rollback_producers.clock import Duration, to_seconds
+from rollback_producers.errors import NoActiveRun, Refusal
+from rollback_producers.run import Past, Run
+from rollback_producers.step import Step
+from rollback_schemas.cases import Case
+from rollback_schemas.errors import InvalidInput
+from rollback_schemas.limits import check_name
+from rollback_schemas.reports import Report
+from rollback_schemas.vocabulary import StepStatus
+
+
+class Ledger:
+    """Records one app's runs, and rolls back those that fail. Open it with `with` or `async with`.
+
+    Args:
+        catalog: the app's actions.
+        url: `sqlite:///ledger.db` or `kafka://host:9092`. The default is `ROLLBACK_LEDGER_URL`, and then
+            `sqlite:///.rollback-ledger/ledger.db`.
+        worker: run this app's worker and poller in the background, and on SQLite the processor too.
+        lease: a run fails when its agent has been silent for this long.
+        drain: on exit, wait this long for the rollbacks that were started here.
+        approve: asked before each true side effect, which is performed only if this returns `True`.
+    """
+
+    def __init__(
+        self,
+        catalog: Catalog,
+        url: str | None = None,
+        *,
+        worker: bool = True,
+        lease: Duration = 30,
+        drain: Duration = 30,
+        approve: Callable[[Step], bool | Awaitable[bool]] | None = None,
+    ) -> None:
+        if not isinstance(catalog, Catalog):
+            raise InvalidInput(f"Ledger takes a Catalog first, not {type(catalog).__name__}: Ledger(catalog, url).")
+        if approve is not None and not callable(approve):
+            raise InvalidInput("`approve` must be a function that takes one Step.")
+        self.catalog = catalog
+        self._location = locate(url)
+        self._worker = worker
+        self._lease = to_seconds(lease, "lease")
+        self._drain = to_seconds(drain, "drain", zero_allowed=True)
+        self._approve = approve
+        self._open: Runtime | None = None
+        self._reopening: dict[int, threading.Lock] = {}
+
+    def __enter__(self) -> Self:
+        self._enter(None)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        runtime = self._open
+        try:
+            if runtime is not None and runtime.session.pid == os.getpid():
+                runtime.close(self._drain)
+        finally:
+            self._open = None
+
+    async def __aenter__(self) -> Self:
+        await asyncio.to_thread(self._enter, asyncio.get_running_loop())
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await asyncio.to_thread(self.__exit__)
+
+    def run(self, id: str | None = None, *, timeout: Duration | None = None) -> Run:
+        """A new run, for `with` or `async with`. An id that was used before is refused."""
+        session = self._runtime.session
+        # Ids that sort by time keep the log's index compact.
+        run_id = f"{int(session.author.clock.now() * 1000):011x}-{os.urandom(6).hex()}" if id is None else id
+        return Run(session, check_name(run_id, "run id"), None if timeout is None else to_seconds(timeout, "timeout"))
+
+    def resume(self, id: str) -> Run:
+        """A paused run, for `with` or `async with`, in this process or any other."""
+        runtime = self._runtime
+
+        def past() -> Past:
+            run = runtime.client.state(id)
+            if run.agent.app != self.catalog.name:
+                raise Refusal(f"Run {id!r} belongs to the app {run.agent.app}, not {self.catalog.name}.")
+            steps = [run.steps[number] for number in sorted(run.steps)]
+            deferred = [step.intent for step in steps if step.status is StepStatus.DEFERRED]
+            return Past(max(run.steps, default=0), deferred)
+
+        return Run(runtime.session, check_name(id, "run id"), past=past)
+
+    def report(self, id: str) -> Report:
+        """The run as it stands now."""
+        return self._runtime.client.report(id)
+
+    def wait(self, id: str, timeout: Duration | None = None) -> Report:
+        """The report once the run is no longer running, paused or rolling back. Raises `TimeoutError` otherwise."""
+        return self._runtime.client.wait(id, _timeout(timeout))
+
+    async def wait_async(self, id: str, timeout: Duration | None = None) -> Report:
+        runtime = self._runtime
+        return await runtime.client.wait_async(id, _timeout(timeout), runtime.session.suspending)
+
+    def rollback(self, id: str) -> None:
+        """Start rolling the run back, even one that completed long ago. `wait` gives the outcome."""
+        runtime = self._runtime
+        runtime.client.rollback(id)
+        runtime.follow_rollback(id)
+
+    def cases(self) -> list[Case]:
+        """The open cases of every app in the ledger, most urgent first."""
+        return self._runtime.client.open_cases()
+
+    @property
+    def _runtime(self) -> Runtime:
+        if self._open is None:
+            raise NoActiveRun("The ledger is not open. Use it inside `with Ledger(catalog) as ledger:`.")
+        pid = os.getpid()
+        if self._open.session.pid != pid:
+            # Threads do not survive a fork. The child publishes, and the parent's worker does the undoing.
+            with self._reopening.setdefault(pid, threading.Lock()):
+                if self._open.session.pid != pid:
+                    self._open = self._start(worker=False)
+        return self._open
+
+    def _start(self, *, worker: bool, loop: asyncio.AbstractEventLoop | None = None) -> Runtime:
+        return Runtime(self.catalog, self._location, worker=worker, lease=self._lease, approve=self._approve, loop=loop)
+
+    def _enter(self, loop: asyncio.AbstractEventLoop | None) -> None:
+        if self._open is not None:
+            raise Refusal("This Ledger is already open. Share it, or make another.")
+        self._open = self._start(worker=self._worker, loop=loop)
+
+
+def _timeout(timeout: Duration | None) -> float | None:
+    return None if timeout is None else to_seconds(timeout, "timeout", zero_allowed=True)

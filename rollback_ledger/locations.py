@@ -1,0 +1,60 @@
+"""Reads a ledger's URL, and opens the log that it names."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from rollback_processors.backend import Backend
+from rollback_processors.embedded import EmbeddedBackend
+from rollback_producers.site import Site
+from rollback_producers.sqlite.database import Database
+from rollback_schemas.errors import InvalidInput
+
+_FORMS = "Use sqlite:///relative/ledger.db, sqlite:////absolute/ledger.db or kafka://host:9092."
+
+
+@dataclass(frozen=True)
+class Location:
+    url: str
+    """Absolute, so that it means the same from any folder."""
+    site: Site
+    path: Path | None = None
+    """The ledger file, on SQLite."""
+
+    def open(self, *, decides: bool = False, create: bool = True) -> Backend:
+        """`decides` runs the embedded processor. `create` allows a ledger file that does not exist yet."""
+        if self.path is None:
+            raise InvalidInput("This version has no Kafka log.")
+        database = Database(self.path, create=create)
+        try:
+            return EmbeddedBackend(self.url, database, decides=decides)
+        except BaseException:
+            database.close()
+            raise
+
+
+def locate(url: str | None) -> Location:
+    """Resolve a URL, or the configured one, with no I/O."""
+    from rollback_ledger.settings import Settings  # pydantic-settings is slow to import.
+
+    settings = Settings()
+    url = settings.url if url is None else url
+    if not isinstance(url, str):
+        raise InvalidInput(f"The ledger URL must be a string, not {type(url).__name__}. {_FORMS}")
+    scheme, _, rest = url.strip().partition("://")
+    shown = re.sub(r"//.*@", "//…@", url)
+    if scheme.lower() == "sqlite" and rest.startswith("/") and rest.strip("/") and "\0" not in rest:
+        if rest == "/:memory:" or "?" in rest:
+            raise InvalidInput(
+                f"The ledger URL {shown!r} must name a plain file, since a ledger has to outlive its process. "
+                "For tests, see rollback_ledger.testing."
+            )
+        path = Path(rest[1:]).expanduser().absolute()
+        real_path = path.resolve()  # Every path to one ledger must lead to one site.
+        site = settings.site or real_path.with_name(f"{real_path.name}-site")
+        return Location(f"sqlite:///{path}", Site(site), path)
+    if scheme.lower() == "kafka" and rest:
+        state_home = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state")
+        return Location(f"kafka://{rest}", Site(settings.site or state_home / "rollback-ledger" / "site"))
+    raise InvalidInput(f"{shown!r} is not a ledger URL. {_FORMS}")

@@ -1,0 +1,39 @@
+import os
+import subprocess
+
+import pytest
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    """No test reads the contributor's settings, or writes outside its own folder."""
+    for name in [name for name in os.environ if name.startswith("ROLLBACK_LEDGER_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def sqlite_url(tmp_path):
+    return f"sqlite:///{tmp_path}/ledger.db"
+
+
+@pytest.fixture(params=["sqlite"])
+def url(request):
+    """An empty ledger on each log. Tests that take this are the contract that both logs keep."""
+    return request.getfixturevalue(f"{request.param}_url")
+
+
+@pytest.fixture
+def spawn():
+    """Starts processes, and kills those that are left when the test ends."""
+    processes = []
+
+    def start(*arguments, **options):
+        processes.append(subprocess.Popen([str(argument) for argument in arguments], **options))
+        return processes[-1]
+
+    yield start
+    for process in processes:
+        process.kill()
+        process.wait()
