@@ -1,0 +1,208 @@
+"""Looks through recent history for tags that the evidence does not bear out. It changes nothing."""
+
+from collections.abc import Callable, Iterator
+from enum import StrEnum
+from math import ceil
+from typing import NamedTuple
+
+from rollback_processors.core import RunState, StepState
+from rollback_processors.store import Queries
+from rollback_processors.views import evidence_of
+from rollback_schemas import events
+from rollback_schemas.base import Model
+from rollback_schemas.vocabulary import UNKNOWN, CaseReason, Reversibility, RunStatus, Seen, StepStatus
+
+_FAILED = (RunStatus.ROLLING_BACK, RunStatus.ROLLED_BACK, RunStatus.NEEDS_HUMAN, RunStatus.RESOLVED)
+_EVENTS_PER_RUN = 100
+"""On average. Reading stops early if runs are longer than this."""
+_SEARCHED_PER_RUN = 100
+"""How far back to look for one app's runs among those of others."""
+_FEWEST_STEPS = 3
+"""One or two bad outcomes are more likely an outage than a wrong tag."""
+_CLOSE_TO_DEADLINE = 0.8
+_EXAMPLES = 3
+
+
+class Suspicion(StrEnum):
+    NEVER_CONFIRMED = "never_confirmed"
+    RARELY_CONFIRMED = "rarely_confirmed"
+    RETRACTED = "retracted"
+    EFFECT_NEVER_SEEN = "effect_never_seen"
+    NEAR_DEADLINE = "near_deadline"
+    UNTAGGED = "untagged"
+
+
+class Finding(Model):
+    """`count` of the `out_of` steps that could have shown this suspicion did."""
+
+    app: str
+    action: str
+    reversibility: Reversibility
+    suspicion: Suspicion
+    count: int
+    out_of: int
+    example_runs: list[str]
+    summary: str
+    suggestion: str
+
+
+class Audit(Model):
+    runs_read: int
+    findings: list[Finding]
+
+
+class _Use(NamedTuple):
+    """What one step says about its action's tag."""
+
+    run_id: str
+    untagged: bool
+    confirmed: bool
+    gave_up: bool
+    retracted: bool
+    reads: frozenset[str]
+    confirm_seconds: float | None
+    confirm_within: float
+
+
+class _Doubt(NamedTuple):
+    suspicion: Suspicion
+    shown_by: list[_Use]
+    out_of: int
+    summary: str
+    suggestion: str
+
+
+def audit(queries: Queries, *, app: str | None = None, runs: int = 500) -> Audit:
+    """Read the newest `runs` runs and the newest `runs` failed ones, so the cost does not grow with the ledger.
+
+    An action that has been given another class since is judged by its steps of the newest class alone.
+    """
+    uses: dict[tuple[str, str], list[_Use]] = {}
+    tags: dict[tuple[str, str], tuple[Reversibility, bool]] = {}
+    runs_read = 0
+    for run in _recent_runs(queries, app, runs):
+        runs_read += 1
+        for step in run.steps.values():
+            action, tag = (run.agent.app, step.intent.action), (step.reversibility, step.intent.untagged)
+            if tags.setdefault(action, tag) == tag:
+                uses.setdefault(action, []).append(_use_of(run, step))
+    findings = [
+        Finding(
+            app=action[0],
+            action=action[1],
+            reversibility=tags[action][0],
+            suspicion=doubt.suspicion,
+            count=len(doubt.shown_by),
+            out_of=doubt.out_of,
+            example_runs=list(dict.fromkeys(use.run_id for use in doubt.shown_by))[:_EXAMPLES],
+            summary=f"{len(doubt.shown_by)} of {doubt.out_of} {doubt.summary}",
+            suggestion=doubt.suggestion,
+        )
+        for action in sorted(uses)
+        for check in _CHECKS
+        for doubt in check(uses[action])
+    ]
+    return Audit(runs_read=runs_read, findings=findings)
+
+
+def _recent_runs(queries: Queries, app: str | None, limit: int) -> Iterator[RunState]:
+    """Newest first."""
+
+    def newest(condition: str) -> list[tuple[int, str]]:
+        query = f"""SELECT position, run_id
+            FROM (SELECT position, run_id, app FROM runs WHERE {condition} ORDER BY position DESC LIMIT ?1)
+            WHERE ?2 IS NULL OR app = ?2 ORDER BY position DESC LIMIT ?3"""
+        return queries.select(query, limit if app is None else limit * _SEARCHED_PER_RUN, app, limit)
+
+    failed = sorted((row for status in _FAILED for row in newest(f"status = '{status}'")), reverse=True)[:limit]
+    chosen: set[tuple[int, str]] = set()
+    for sample in (failed, newest("1")):
+        events_left = limit * _EVENTS_PER_RUN
+        for position, run_id in sample:
+            events_left -= queries.select("SELECT count(*) FROM events WHERE run_id = ?", run_id)[0][0]
+            chosen.add((position, run_id))
+            if events_left <= 0:
+                break
+    return (queries.state(run_id) for _, run_id in sorted(chosen, reverse=True))
+
+
+def _use_of(run: RunState, step: StepState) -> _Use:
+    verdicts = [event.data for event in step.trail if isinstance(event.data, events.Verdict)]
+    tried = step.calls > 0
+    certainly_applied = step.finish is not None and step.finish.outcome == StepStatus.APPLIED
+    reads = {evidence.outcome for evidence in evidence_of(step) if evidence.kind in ("prior", "read")}
+    return _Use(
+        run_id=run.id,
+        untagged=step.intent.untagged,
+        confirmed=any(verdict.status == StepStatus.REVERSED for verdict in verdicts),
+        gave_up=tried and any(v.reason in (CaseReason.UNCONFIRMED, CaseReason.UNDO_FAILED) for v in verdicts),
+        retracted=step.retractions > 0,
+        # Only a step that surely happened, and whose rollback has ended, gave its probe a fair chance.
+        reads=frozenset(
+            reads - {UNKNOWN} if certainly_applied and verdicts and (tried or Seen.APPLIED in reads) else ()
+        ),
+        confirm_seconds=step.confirm_seconds,
+        confirm_within=step.terms.confirm_within,
+    )
+
+
+def _unconfirmed(uses: list[_Use]) -> Iterator[_Doubt]:
+    ended = [use for use in uses if use.confirmed or use.gave_up]
+    failed = [use for use in ended if not use.confirmed]
+    summary = "undos ended in a case, without being confirmed."
+    if len(failed) >= _FEWEST_STEPS and len(failed) == len(ended):
+        suggestion = "Tag it true_side_effect, with next steps, unless its undo or probe has a fault that you can fix."
+        yield _Doubt(Suspicion.NEVER_CONFIRMED, failed, len(ended), summary, suggestion)
+    elif len(failed) >= _FEWEST_STEPS and 2 * len(failed) >= len(ended):
+        suggestion = (
+            f"If the system is only slow, raise confirm_within to {2 * failed[0].confirm_within:g} s. "
+            "If the undo works only sometimes, tag it true_side_effect."
+        )
+        yield _Doubt(Suspicion.RARELY_CONFIRMED, failed, len(ended), summary, suggestion)
+
+
+def _retracted(uses: list[_Use]) -> Iterator[_Doubt]:
+    if retracted := [use for use in uses if use.retracted]:
+        suggestion = (
+            "Raise settle to the longest that the system takes to show a change, and timeout to the longest that the "
+            "action takes. If something else puts the effect back, tag it true_side_effect."
+        )
+        confirmed = sum(use.confirmed for use in uses)
+        yield _Doubt(Suspicion.RETRACTED, retracted, confirmed, "reversed verdicts were withdrawn.", suggestion)
+
+
+def _blind_probe(uses: list[_Use]) -> Iterator[_Doubt]:
+    read = [use for use in uses if use.reads]
+    if len(read) >= _FEWEST_STEPS and not any(Seen.APPLIED in use.reads for use in read):
+        summary = "steps were applied and undone, and no read ever showed the effect."
+        suggestion = (
+            "Run the drill on it: the probe may be reading the wrong thing. Runs that fail before a slow system shows "
+            "the change look the same. If nothing can read the effect, tag it true_side_effect."
+        )
+        yield _Doubt(Suspicion.EFFECT_NEVER_SEEN, read, len(read), summary, suggestion)
+
+
+def _near_deadline(uses: list[_Use]) -> Iterator[_Doubt]:
+    timed = [(use, use.confirm_seconds) for use in uses if use.confirm_seconds is not None]
+    allowed = uses[0].confirm_within  # The newest, so that raising it clears the finding.
+    if close := [(use, seconds) for use, seconds in timed if seconds >= _CLOSE_TO_DEADLINE * allowed]:
+        slowest = max(seconds for _, seconds in close)
+        summary = f"confirmations used most of the {allowed:g} s allowed. The slowest took {slowest:.1f} s."
+        suggestion = f"Raise confirm_within to {ceil(2 * slowest)} s."
+        yield _Doubt(Suspicion.NEAR_DEADLINE, [use for use, _ in close], len(timed), summary, suggestion)
+
+
+def _untagged(uses: list[_Use]) -> Iterator[_Doubt]:
+    if uses[0].untagged:
+        summary = "calls had no tag, and so were recorded as true side effects."
+        suggestion = "Give the tool a class, or list it as read-only."
+        yield _Doubt(Suspicion.UNTAGGED, uses, len(uses), summary, suggestion)
+
+
+_CHECKS: tuple[Callable[[list[_Use]], Iterator[_Doubt]], ...] = (
+    _unconfirmed,
+    _retracted,
+    _blind_probe,
+    _near_deadline,
+    _untagged,
+)
