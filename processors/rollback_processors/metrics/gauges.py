@@ -1,0 +1,55 @@
+"""The ledger as it stands. A scrape reads only indexes of unfinished work, so finished runs cost it nothing."""
+
+from collections import Counter
+from typing import NamedTuple
+
+from rollback_processors.audit import Suspicion, audit
+from rollback_processors.metrics.counts import OTHER, UNTAGGED, Key
+from rollback_processors.store import Queries
+
+
+class Progress(NamedTuple):
+    """How a processor is keeping up."""
+
+    lag: int
+    at: float
+
+
+def read_gauges(queries: Queries, now: float) -> dict[Key, float]:
+    values: dict[Key, float] = {}
+    # Overdue by the clock and not by the processor's event, so that a stalled processor hides nothing.
+    cases = queries.select(
+        """SELECT reason, count(*), sum(due_at <= ?), min(opened_at)
+        FROM steps INDEXED BY open_cases WHERE status = 'needs_human' GROUP BY reason""",
+        now,
+    )
+    for reason, count, overdue, _ in cases:
+        values["open_cases", reason] = count
+        values["overdue_cases", reason] = overdue
+    values["oldest_open_case_age",] = max(0.0, now - min((row[3] for row in cases), default=now))
+    [(values["pending_confirmations",],)] = queries.select(
+        """SELECT count(*) FROM runs CROSS JOIN steps USING (run_id)
+        WHERE runs.status = 'rolling_back' AND steps.status = 'reversing' AND reversibility = 'stateful_external'"""
+    )
+    return values
+
+
+def suspect_tags(queries: Queries, totals: dict[Key, float]) -> dict[Key, float]:
+    """Too slow for a scrape. Only the actions that have a label in `totals` are named."""
+    named = {key[2] for key in totals if key[0] == "verdicts"}
+    findings: Counter[Key] = Counter()
+    for finding in audit(queries).findings:
+        action = finding.action if finding.action in named else OTHER
+        findings[UNTAGGED if finding.suspicion == Suspicion.UNTAGGED else action, finding.suspicion] += 1
+    return dict(findings)
+
+
+def embedded_progress(queries: Queries, now: float) -> Progress:
+    """On SQLite any process may be the processor, so its progress is read from the timers that nobody has served."""
+    [(due, waiting_since)] = queries.select(
+        """SELECT count(*), min(max(wake_at, (
+            SELECT arrived_at FROM events WHERE events.run_id = runs.run_id ORDER BY position DESC LIMIT 1
+        ))) FROM runs WHERE wake_at <= ?""",
+        now,
+    )
+    return Progress(due, now if waiting_since is None else min(now, waiting_since))

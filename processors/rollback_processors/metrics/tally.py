@@ -1,0 +1,98 @@
+"""Keeps the counts in step with one store's events, away from whoever appends them."""
+
+import json
+import threading
+from collections import OrderedDict
+
+from rollback_processors.changes import Change
+from rollback_processors.core import RunState, evolve
+from rollback_processors.metrics.counts import Counts, Key
+from rollback_processors.store.tables import DERIVED_VERSION
+from rollback_producers.sqlite import log
+from rollback_producers.sqlite.database import Database
+from rollback_schemas.envelope import decode_stored
+
+_VERSION = f"{DERIVED_VERSION}.1"
+"""Raise the second part when the counts change their meaning. A checkpoint of another version is ignored."""
+_PAGE = 500
+_CACHED_RUNS = 2_000
+_EVENTS_PER_CHECKPOINT = 10_000
+
+_TABLE = """CREATE TABLE IF NOT EXISTS metrics_checkpoint (
+    version TEXT PRIMARY KEY,
+    position INTEGER NOT NULL,
+    arrived_at REAL NOT NULL,  -- of the event at that position, which tells this log from one that replaced it
+    totals TEXT NOT NULL
+)"""
+
+
+class Tally:
+    """Safe from any thread. A checkpoint only saves time: without one, the same totals are counted from the start."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._lock = threading.Lock()
+        self._runs: OrderedDict[str, RunState] = OrderedDict()
+        self._counts = Counts()
+        self._position = self._saved_position = 0
+        self._arrived_at = 0.0
+
+    def advance(self) -> bool:
+        """Count one page of new events. Returns whether that was the last."""
+        with self._lock:
+            if not self._holds(self._position, self._arrived_at):
+                self._restore()
+            with self._database.reading() as connection:
+                rows = log.read_after(connection, self._position, _PAGE)
+            for position, run_id, arrived_at, body in rows:
+                before, event = self._state(run_id), decode_stored(body)
+                after = self._runs[run_id] = evolve(before, event, arrived_at)
+                self._counts.add(Change(position, event, before, after))
+                self._position, self._arrived_at = position, arrived_at
+            while len(self._runs) > _CACHED_RUNS:
+                self._runs.popitem(last=False)
+            return len(rows) < _PAGE
+
+    @property
+    def position(self) -> int:
+        return self._position
+
+    def totals(self) -> dict[Key, float]:
+        with self._lock:
+            return dict(self._counts.totals)
+
+    def save_if_due(self) -> None:
+        with self._lock:
+            if self._position - self._saved_position < _EVENTS_PER_CHECKPOINT:
+                return
+            row = (_VERSION, self._position, self._arrived_at, json.dumps(list(self._counts.totals.items())))
+            self._saved_position = self._position
+        with self._database.writing() as connection:
+            connection.execute(_TABLE)
+            connection.execute("INSERT OR REPLACE INTO metrics_checkpoint VALUES (?, ?, ?, ?)", row)
+
+    def _restore(self) -> None:
+        with self._database.reading() as connection:
+            exists = connection.execute("SELECT 1 FROM sqlite_master WHERE name = 'metrics_checkpoint'").fetchall()
+            query = "SELECT position, arrived_at, totals FROM metrics_checkpoint WHERE version = ?"
+            row = connection.execute(query, (_VERSION,)).fetchone() if exists else None
+        position, self._arrived_at, totals = row if row and self._holds(row[0], row[1]) else (0, 0.0, "[]")
+        self._position = self._saved_position = position
+        self._counts = Counts((tuple(key), total) for key, total in json.loads(totals))
+        self._runs.clear()
+
+    def _holds(self, position: int, arrived_at: float) -> bool:
+        with self._database.reading() as connection:
+            query = "SELECT 1 FROM events WHERE position = ? AND arrived_at = ?"
+            return bool(connection.execute(query, (position, arrived_at)).fetchall())
+
+    def _state(self, run_id: str) -> RunState:
+        if run_id in self._runs:
+            self._runs.move_to_end(run_id)
+            return self._runs[run_id]
+        with self._database.reading() as connection:
+            rows = log.read_run(connection, run_id, up_to=self._position)
+        state = RunState(run_id)
+        for _, _, arrived_at, body in rows:
+            state = evolve(state, decode_stored(body), arrived_at)
+        return state
