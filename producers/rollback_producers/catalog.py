@@ -27,6 +27,9 @@ class Options(TypedDict, total=False):
     timeout: Duration
     respond_within: Duration
     creates: bool
+    owner: str
+    rationale: str
+    review_every: Duration
 
 
 class UndoOptions(Options, total=False):

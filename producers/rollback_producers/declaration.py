@@ -24,7 +24,8 @@ EXTERNAL: Final = External.EXTERNAL
 
 _HANDLERS = ("undo", "reverse", "probe", "snapshot", "restore", "expect")
 _DURATIONS = ("settle", "confirm_within", "watch_for", "poll_every", "timeout", "respond_within")
-_FOR_ALL = {"name", "next_steps", "resource", "redact", "timeout", "respond_within"}
+_NOTES = ("owner", "rationale", "review_every")
+_FOR_ALL = {*_NOTES, "name", "next_steps", "resource", "redact", "timeout", "respond_within"}
 _FOR_UNDOING = {*_FOR_ALL, "snapshot", "restore", "expect", "attempts", "confirm_within", "watch_for", "poll_every"}
 _OPTIONS = {
     Reversibility.FILE_STATE: {*_FOR_UNDOING, "undo", "creates"},
@@ -67,6 +68,7 @@ def build_action(function: Callable[..., Any], reversibility: Reversibility, opt
             resource=_resource(given, parameters),
             redact=_redact(given, parameters),
             creates=bool(given.get("creates")),
+            notes=_notes(given),
         )
     except ValueError as error:
         problem = str(error).rstrip(".")
@@ -132,6 +134,16 @@ def _terms(reversibility: Reversibility, given: Mapping[str, Any]) -> Terms:
     if terms.watch_for and "undo" in given:
         raise ValueError("`watch_for=` needs something to read with. Declare `snapshot=` + `restore=`")
     return terms
+
+
+def _notes(given: Mapping[str, Any]) -> dict[str, Any]:
+    notes = {name: given[name] for name in _NOTES if name in given}
+    for name, value in notes.items():
+        if name == "review_every":
+            notes[name] = to_seconds(value, name)
+        elif not isinstance(value, str):
+            raise ValueError(f"`{name}=` must be a string")
+    return notes
 
 
 class _AnyName(tuple[str, ...]):
