@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: test lint format demo lock
+.PHONY: test lint format demo kafka lock
 
 test: lint
 	$(BIN)/pytest -n 2 --dist loadfile
@@ -19,6 +19,9 @@ format: $(INSTALLED)
 
 demo: $(INSTALLED)
 	$(BIN)/rollback-ledger demo
+
+kafka: $(INSTALLED)
+	$(BIN)/python tools/kafka/broker.py
 
 lock: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --all-extras --group dev \

@@ -31,6 +31,7 @@ class Ledger:
         lease: a run fails when its agent has been silent for this long.
         drain: on exit, wait this long for the rollbacks that were started here.
         approve: asked before each true side effect, which is performed only if this returns `True`.
+        metrics_port: serve Prometheus metrics on this port of `metrics_host` while the ledger is open.
     """
 
     def __init__(
@@ -42,6 +43,8 @@ class Ledger:
         lease: Duration = 30,
         drain: Duration = 30,
         approve: Callable[[Step], bool | Awaitable[bool]] | None = None,
+        metrics_port: int | None = None,
+        metrics_host: str = "127.0.0.1",
     ) -> None:
         if not isinstance(catalog, Catalog):
             raise InvalidInput(f"Ledger takes a Catalog first, not {type(catalog).__name__}: Ledger(catalog, url).")
@@ -53,6 +56,8 @@ class Ledger:
         self._lease = to_seconds(lease, "lease")
         self._drain = to_seconds(drain, "drain", zero_allowed=True)
         self._approve = approve
+        self._metrics_port = metrics_port
+        self._metrics_host = metrics_host
         self._open: Runtime | None = None
         self._reopening: dict[int, threading.Lock] = {}
 
@@ -136,7 +141,10 @@ class Ledger:
     def _enter(self, loop: asyncio.AbstractEventLoop | None) -> None:
         if self._open is not None:
             raise Refusal("This Ledger is already open. Share it, or make another.")
-        self._open = self._start(worker=self._worker, loop=loop)
+        runtime = self._start(worker=self._worker, loop=loop)
+        if self._metrics_port is not None:
+            runtime.serve_metrics(self._metrics_port, self._metrics_host)
+        self._open = runtime
 
 
 def _timeout(timeout: Duration | None) -> float | None:

@@ -6,6 +6,7 @@ import shlex
 import sys
 import threading
 from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 from time import monotonic
 from typing import Any
@@ -42,8 +43,9 @@ class Runtime:
         lease: float,
         approve: Callable[[Step], Any] | None,
         loop: asyncio.AbstractEventLoop | None,
+        clock: Clock | None = None,
     ) -> None:
-        clock = Clock()
+        clock = clock or Clock()
         author = Author(f"rollback-ledger/app/{quote(catalog.name)}", clock)
         self.backend = location.open(decides=worker)
         self.threads = HandlerThreads(loop)
@@ -61,6 +63,7 @@ class Runtime:
             on_failure=self.follow_rollback,
         )
         self._catalog = catalog
+        self._extras = ExitStack()
         self._rolling_back: set[str] = set()
         self._drained = threading.Condition()
         self._worker = (
@@ -73,6 +76,15 @@ class Runtime:
             self.backend.close()
             raise
         self.session.leases.start()
+
+    def serve_metrics(self, port: int, host: str) -> None:
+        from rollback_processors.metrics import Metrics
+
+        try:
+            self._extras.enter_context(Metrics(self.backend)).serve(port, host)
+        except BaseException:
+            self.close(drain=0)
+            raise
 
     def follow_rollback(self, run_id: str) -> None:
         """Have `close` wait for this run."""
@@ -91,6 +103,7 @@ class Runtime:
             self.session.leases.stop()
             if self._worker is not None:
                 self._worker.close(min(_LAST_ANSWERS_SECONDS, max(0.0, give_up_at - monotonic())))
+            self._extras.close()
             self.backend.close()
             self.threads.close()
 

@@ -3,6 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from concurrent.futures import Future
+from hashlib import blake2b
 from itertools import count
 from typing import NamedTuple
 
@@ -48,10 +49,15 @@ class Author:
         self.clock = clock
         self._source = source
         self._token = token or os.urandom(10).hex()
+        self._key = token.encode()[:64] if token else os.urandom(16)
         self._serial = count(1)
 
     def unique(self) -> str:
         return f"{self._token}-{next(self._serial):x}"
+
+    def unguessable(self) -> str:
+        """For owner tokens, which must not follow from the event ids that anyone may read."""
+        return blake2b(self.unique().encode(), key=self._key, digest_size=12).hexdigest()
 
     def event(self, run_id: str, data: Payload) -> Event:
         return wrap(data, id=self.unique(), source=self._source, run_id=run_id, time=self.clock.now())

@@ -19,7 +19,7 @@ class Lease:
 
     def __init__(self, run_id: str, journal: Journal, author: Author) -> None:
         self.run_id = run_id
-        self.owner = author.unique()
+        self.owner = author.unguessable()
         self.users = 0
         """The open block, and each action in flight. The lease is renewed while there are any."""
         self.unsent: list[Event] = []

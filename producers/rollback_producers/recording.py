@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
+from hashlib import blake2b
 from typing import Any, TypeVar
 
 from rollback_producers import next_steps
@@ -45,7 +46,7 @@ class Recording:
         self.number = number
         self.call = call
         self.deferred = False
-        self.idempotency_key = f"{lease.owner}-{number}"
+        self.idempotency_key = blake2b(f"{lease.owner}-{number}".encode(), digest_size=16).hexdigest()
         self._session = session
         self._lease = lease
         self._call_id = call_id

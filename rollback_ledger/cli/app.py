@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from rollback_ledger.cli import runs, workers
+from rollback_ledger.cli import cases, runs, serve, webhooks, workers
 from rollback_ledger.cli.common import Exit, complain
 from rollback_schemas.errors import InvalidInput, LedgerError
 
@@ -18,11 +18,16 @@ app = typer.Typer(
 
 # A command's module imports anything heavy inside the command, so that the others start quickly.
 app.add_typer(runs.commands)
+app.add_typer(cases.commands)
 app.add_typer(workers.commands)
+app.add_typer(serve.commands)
+app.add_typer(webhooks.commands)
 
 
 def main() -> None:
     logging.basicConfig(format="%(levelname)s: %(message)s")
+    # kafka-python logs every retry as an error. We raise one clear error in their place.
+    logging.getLogger("kafka").setLevel(logging.CRITICAL)
     try:
         app(prog_name="rollback-ledger")
     except (LedgerError, OSError) as error:

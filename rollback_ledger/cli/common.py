@@ -25,6 +25,8 @@ Url = Annotated[
     typer.Option(help="sqlite:///FILE or kafka://HOST:PORT. Default: ROLLBACK_LEDGER_URL, then the local ledger."),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+MetricsPort = Annotated[int | None, typer.Option(min=1, max=65_535, help="Serve Prometheus metrics on this port.")]
+MetricsHost = Annotated[str, typer.Option(help="The address for --metrics-port. Metrics need no token.")]
 
 _UNWRAPPED = 10_000
 

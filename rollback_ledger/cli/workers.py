@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from rollback_ledger.cli.common import Url, connect, say, stop_signal
+from rollback_ledger.cli.common import MetricsHost, MetricsPort, Url, connect, say, stop_signal
 from rollback_schemas.vocabulary import CommandKind
 
 commands = typer.Typer()
@@ -23,18 +23,35 @@ def worker(
     url: Url = None,
     lease: Lease = 10,
     probes: Annotated[bool, typer.Option(help="Answer probe commands too, as a poller does.")] = True,
+    metrics_port: MetricsPort = None,
+    metrics_host: MetricsHost = "127.0.0.1",
 ) -> None:
     """Undo an app's failed steps until stopped. On SQLite this also runs the processor."""
-    _serve(target, url, lease, "Worker", tuple(CommandKind) if probes else (CommandKind.UNDO,))
+    kinds = tuple(CommandKind) if probes else (CommandKind.UNDO,)
+    _serve("Worker", kinds, target, url, lease, metrics_port, metrics_host)
 
 
 @commands.command()
-def poller(target: Target, url: Url = None, lease: Lease = 10) -> None:
+def poller(
+    target: Target,
+    url: Url = None,
+    lease: Lease = 10,
+    metrics_port: MetricsPort = None,
+    metrics_host: MetricsHost = "127.0.0.1",
+) -> None:
     """Answer an app's probe commands until stopped. It only reads the outside systems."""
-    _serve(target, url, lease, "Poller", (CommandKind.PROBE,))
+    _serve("Poller", (CommandKind.PROBE,), target, url, lease, metrics_port, metrics_host)
 
 
-def _serve(target: str, url: str | None, lease: float, role: str, kinds: Iterable[str]) -> None:
+def _serve(
+    role: str,
+    kinds: Iterable[str],
+    target: str,
+    url: str | None,
+    lease: float,
+    metrics_port: int | None,
+    metrics_host: str,
+) -> None:
     from rollback_ledger.cli.loading import load_catalog
     from rollback_ledger.locations import locate
     from rollback_processors.workers import Worker
@@ -45,6 +62,10 @@ def _serve(target: str, url: str | None, lease: float, role: str, kinds: Iterabl
     catalog = load_catalog(target)
     with ExitStack() as stack:
         client = stack.enter_context(connect(url, decides=True, create=True))
+        if metrics_port is not None:
+            from rollback_processors.metrics import Metrics
+
+            stack.enter_context(Metrics(client.backend)).serve(metrics_port, metrics_host)
         threads = HandlerThreads()
         stack.callback(threads.close)
         taker = Worker(catalog, client.backend, client.author, locate(url).site, threads, kinds=kinds, lease=lease)
