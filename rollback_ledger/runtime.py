@@ -142,6 +142,8 @@ class Runtime:
 
 def _import_name(catalog: Catalog) -> str:
     """Where a worker would find this catalog, as far as can be told."""
+    if policy_file := getattr(catalog, "source", None):
+        return shlex.quote(str(policy_file))
     declaring = [getattr(action.function, "__module__", "") for action in catalog]
     for module_name in dict.fromkeys([*declaring, *list(sys.modules)]):
         names = getattr(sys.modules.get(module_name), "__dict__", {})

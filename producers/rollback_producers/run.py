@@ -177,7 +177,7 @@ class Run:
         finally:
             self._close("has ended")
 
-    async def pause_with(self, until: datetime | Duration, waits: Waits) -> None:
+    async def pause_with(self, until: datetime | Duration, waits: Waits, key: str | None = None) -> None:
         self._require_open("It was not paused")
         if isinstance(until, datetime):
             if until.tzinfo is None:
@@ -191,7 +191,7 @@ class Run:
                     f"Run {self.id!r} cannot pause: the deferred {name} has a secret, which would be lost."
                 )
         await self._send_unsent(waits)
-        refusal = await self._say(RunPaused(owner=self._lease.owner, until=until), waits)
+        refusal = await self._say(RunPaused(owner=self._lease.owner, until=until, key=key), waits)
         if refusal is not None:
             raise RunLost(f"Run {self.id!r} was not paused: {refusal}")
         self._close("is paused")

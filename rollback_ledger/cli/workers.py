@@ -11,7 +11,7 @@ from rollback_schemas.vocabulary import CommandKind
 
 commands = typer.Typer()
 
-Target = Annotated[str, typer.Argument(metavar="MODULE:CATALOG", help="Where the app's Catalog is.")]
+Target = Annotated[str, typer.Argument(metavar="MODULE:CATALOG", help="Where the app's Catalog is, or a policy file.")]
 Lease = Annotated[float, typer.Option(help="Seconds after this process dies until its commands go to another.")]
 
 _SECONDS_TO_FINISH = 8.0

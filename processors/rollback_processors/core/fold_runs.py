@@ -26,7 +26,8 @@ def renewed(run: RunState, data: events.RunRenewed, event: Event, at: float) -> 
 
 def paused(run: RunState, data: events.RunPaused, event: Event, at: float) -> RunState:
     require_running(run, data.owner)
-    return run._replace(phase=RunStatus.PAUSED, agent=run.agent._replace(paused_until=data.until.timestamp()))
+    agent = run.agent._replace(paused_until=data.until.timestamp(), pause_key=data.key)
+    return run._replace(phase=RunStatus.PAUSED, agent=agent)
 
 
 def resumed(run: RunState, data: events.RunResumed, event: Event, at: float) -> RunState:

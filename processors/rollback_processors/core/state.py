@@ -136,6 +136,7 @@ class Agent(NamedTuple):
     started_at: float = 0.0
     timeout: float = NEVER
     paused_until: float = NEVER
+    pause_key: str | None = None
 
 
 class StepSets(NamedTuple):

@@ -91,6 +91,10 @@ class Queries:
         )
         return [RunRow(row[0], row[1], row[2], RunStatus(row[3]), row[4], row[5]) for row in rows]
 
+    def paused_runs(self, app: str, key: str) -> list[str]:
+        query = "SELECT run_id FROM runs WHERE pause_key = ? AND app = ? ORDER BY position"
+        return [run_id for (run_id,) in self.select(query, key, app)]
+
     def open_cases(self, limit: int = -1) -> list[Case]:
         """Most urgent first."""
         query = "SELECT run_id, number FROM steps WHERE status = 'needs_human' ORDER BY due_at, run_id, number LIMIT ?"

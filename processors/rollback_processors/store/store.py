@@ -197,7 +197,11 @@ class Batch:
                 continue
             if run is not stored or run_id in self._timers:
                 timer = self._timers[run_id] if run_id in self._timers else _timer_before_planning(run)
-                if run.status is not stored.status or not _covers(entry.timer_on_disk, timer):
+                if (
+                    run.status is not stored.status
+                    or run.agent is not stored.agent
+                    or not _covers(entry.timer_on_disk, timer)
+                ):
                     entry.timer_on_disk = timer
                     writes.put_run(entry.first_position, run, timer)
             for number in numbers:

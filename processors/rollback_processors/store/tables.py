@@ -6,9 +6,9 @@ from typing import Any
 
 from rollback_processors.core import RunState, StepState
 from rollback_processors.core.state import AWAITING_VERDICT, NEVER
-from rollback_schemas.vocabulary import CaseReason, CommandKind, Method, Reversibility, StepStatus
+from rollback_schemas.vocabulary import CaseReason, CommandKind, Method, Reversibility, RunStatus, StepStatus
 
-DERIVED_VERSION = 1
+DERIVED_VERSION = 2
 """Raise this when the tables or their meaning change. A store of another version is rebuilt when it is opened."""
 
 TABLES = ("folded", "runs", "steps", "commands", "case_feed")
@@ -22,9 +22,11 @@ CREATE TABLE runs (
     app TEXT NOT NULL,
     status TEXT NOT NULL,
     started_at REAL NOT NULL,
+    pause_key TEXT,
     wake_at REAL                   -- the durable timer: when the processor must look at the run, at the latest
 );
 CREATE INDEX runs_by_status ON runs (status, position);
+CREATE INDEX runs_by_pause ON runs (pause_key) WHERE pause_key IS NOT NULL;
 CREATE INDEX runs_by_timer ON runs (wake_at) WHERE wake_at IS NOT NULL;
 
 CREATE TABLE steps (
@@ -81,8 +83,8 @@ CREATE TABLE case_feed (           -- the compensation queue: its key survives a
 
 Row = tuple[Any, ...]
 
-_PUT_RUN = """INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?)
-    ON CONFLICT (position) DO UPDATE SET status = excluded.status, wake_at = excluded.wake_at"""
+_PUT_RUN = """INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (position)
+    DO UPDATE SET status = excluded.status, pause_key = excluded.pause_key, wake_at = excluded.wake_at"""
 _PUT_STEP = f"INSERT OR REPLACE INTO steps VALUES ({', '.join('?' * 19)})"
 _PUT_COMMAND = f"INSERT OR REPLACE INTO commands VALUES ({', '.join('?' * 10)})"
 
@@ -99,7 +101,9 @@ class Writes:
 
     def put_run(self, position: int, run: RunState, timer: float) -> None:
         wake_at = None if timer == NEVER else timer
-        self.runs.append((position, run.id, run.agent.app, str(run.status), run.agent.started_at, wake_at))
+        agent = run.agent
+        pause_key = agent.pause_key if run.phase is RunStatus.PAUSED else None
+        self.runs.append((position, run.id, agent.app, str(run.status), agent.started_at, pause_key, wake_at))
 
     def put_step(self, stored: RunState, run: RunState, number: int, hidden_until: dict[str, float]) -> None:
         step, earlier = run.steps[number], stored.steps.get(number)

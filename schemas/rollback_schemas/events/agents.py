@@ -32,6 +32,7 @@ class RunPaused(Owned):
 
     TYPE = "rollback.run.paused"
     until: Time
+    key: Name | None = Field(default=None, description="Lets an agent framework's next invocation find the run.")
 
 
 class RunResumed(Owned):
