@@ -1,0 +1,117 @@
+"""Reading in pieces and writing durably."""
+
+import os
+import stat
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from hashlib import sha256
+from pathlib import Path
+
+from rollback_producers.site import Site, sync_directory
+from rollback_producers.step import Step
+from rollback_schemas.errors import InvalidInput
+
+CHUNK_BYTES = 1024 * 1024
+
+
+def site_of(step: Step) -> Site:
+    if step._site is None:
+        raise InvalidInput(f"Step {step.id} has no site. File actions work only within a ledger's run.")
+    return step._site
+
+
+def name_for(text: str) -> str:
+    """A file name that stands for any text."""
+    return sha256(os.fsencode(text)).hexdigest()[:32]
+
+
+@contextmanager
+def open_regular(path: Path, flags: int = os.O_RDONLY) -> Iterator[int]:
+    """Never follows a link, and never waits on a pipe."""
+    descriptor = os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o666)
+    try:
+        if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+            raise OSError("it is not a regular file")
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def size_of(descriptor: int) -> int:
+    return os.fstat(descriptor).st_size
+
+
+def chunks(descriptor: int, start: int = 0, end: int | None = None) -> Iterator[bytes]:
+    while chunk := os.pread(descriptor, CHUNK_BYTES if end is None else min(CHUNK_BYTES, end - start), start):
+        yield chunk
+        start += len(chunk)
+
+
+def chunks_of(path: Path) -> Iterator[bytes]:
+    with open_regular(path) as descriptor:
+        yield from chunks(descriptor)
+
+
+def digest(pieces: Iterable[bytes]) -> str:
+    hashed = sha256()
+    for piece in pieces:
+        hashed.update(piece)
+    return hashed.hexdigest()
+
+
+def checksum(pieces: Iterable[bytes], so_far: int = 0) -> int:
+    """CRC-32, because it can be stored and carried on when a file has grown."""
+    for piece in pieces:
+        so_far = zlib.crc32(piece, so_far)
+    return so_far
+
+
+def write_at(descriptor: int, offset: int, pieces: Iterable[bytes]) -> None:
+    for piece in pieces:
+        left = memoryview(piece)
+        while left:
+            written = os.pwrite(descriptor, left, offset)
+            offset, left = offset + written, left[written:]
+
+
+def copying(pieces: Iterable[bytes], descriptor: int) -> Iterator[bytes]:
+    """Pass the pieces on, and write them from the start of a file as they go by."""
+    offset = 0
+    for piece in pieces:
+        write_at(descriptor, offset, [piece])
+        offset += len(piece)
+        yield piece
+
+
+@contextmanager
+def private_draft(path: Path) -> Iterator[int]:
+    """A new file that only its user can read. It is durable once the block ends, and gone if the block fails."""
+    path.unlink(missing_ok=True)
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    try:
+        yield descriptor
+        os.fsync(descriptor)
+    except BaseException:
+        path.unlink(missing_ok=True)
+        raise
+    finally:
+        os.close(descriptor)
+
+
+def rename(source: Path, destination: Path) -> None:
+    source.replace(destination)
+    for folder in {source.parent, destination.parent}:
+        sync_directory(folder)
+
+
+def unlink(path: Path) -> None:
+    path.unlink()
+    sync_directory(path.parent)
+
+
+def make_private_folder(path: Path) -> None:
+    if not path.is_dir():
+        make_private_folder(path.parent)
+        path.mkdir(mode=0o700, exist_ok=True)
+        sync_directory(path.parent)

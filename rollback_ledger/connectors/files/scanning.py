@@ -1,0 +1,58 @@
+"""Questions about a file of lines, answered without loading it."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from rollback_ledger.connectors.files import disk
+from rollback_ledger.connectors.files.line_index import Version
+
+_CONTEXT_BYTES = 1024
+
+
+def copies(descriptor: int, line: bytes) -> Iterator[int]:
+    """Where each line that equals `line` starts."""
+    wanted, window, window_start = b"\n" + line, b"\n", -1
+    for chunk in disk.chunks(descriptor):
+        window += chunk
+        found = window.find(wanted)
+        while found != -1:
+            yield window_start + found + 1
+            found = window.find(wanted, found + 1)
+        dropped = max(0, len(window) - len(line))
+        window, window_start = window[dropped:], window_start + dropped
+
+
+def text_before(descriptor: int, offset: int) -> bytes:
+    start = max(0, offset - _CONTEXT_BYTES)
+    return os.pread(descriptor, offset - start, start)
+
+
+def line_above(descriptor: int, offset: int) -> int:
+    """A checksum of the line that ends at `offset`, with or without an ending."""
+    context = text_before(descriptor, offset).removesuffix(b"\n").removesuffix(b"\r")
+    return disk.checksum([context.rpartition(b"\n")[2][-_CONTEXT_BYTES // 2 :]])
+
+
+def inode_of(descriptor: int) -> str:
+    return str(os.fstat(descriptor).st_ino)  # As text, since it may not fit SQLite's integers.
+
+
+def begins_as(descriptor: int, version: Version) -> bool:
+    return (
+        disk.size_of(descriptor) >= version.size
+        and disk.checksum(disk.chunks(descriptor, 0, version.size)) == version.checksum
+    )
+
+
+def was_rotated(path: Path, descriptor: int, version: Version) -> bool:
+    """Whether that version lives on under another name, so that equal lines in this file are other lines."""
+    if version.inode == inode_of(descriptor):
+        return False
+    with os.scandir(path.parent) as siblings:
+        for sibling in siblings:
+            if str(sibling.inode()) == version.inode:
+                with suppress(OSError), disk.open_regular(Path(sibling)) as rotated:
+                    return begins_as(rotated, version)
+    return False
