@@ -1,0 +1,50 @@
+"""The OpenAPI document: what FastAPI derives from the routes, and the events that `POST /events` reads by itself."""
+
+from typing import Any
+
+from fastapi import FastAPI
+from fastapi.openapi.utils import get_openapi
+from pydantic.json_schema import models_json_schema
+
+from rollback_ledger.server.api.intake import PUBLISHERS
+from rollback_schemas.envelope import SCHEMA_VERSION, Event
+
+_REFERENCE = "#/components/schemas/{model}"
+_SUMMARY = "Record what agents do, answer probes, read runs and work the compensation queue."
+
+
+def openapi_of(app: FastAPI) -> dict[str, Any]:
+    if app.openapi_schema is None:
+        document = get_openapi(title="Rollback Ledger", version="1", description=_SUMMARY, routes=app.routes)
+        document["components"]["schemas"].update(_event_schemas())
+        for path in document["paths"].values():
+            for operation in path.values():
+                operation["operationId"] = operation["operationId"].partition("_api_")[0]
+        app.openapi_schema = document
+    return app.openapi_schema
+
+
+def _event_schemas() -> dict[str, Any]:
+    _, found = models_json_schema([(payload, "validation") for payload in PUBLISHERS], ref_template=_REFERENCE)
+    schemas = {name: {**schema, "additionalProperties": False} for name, schema in found["$defs"].items()}
+    envelope = Event.model_json_schema()
+    fields = {name: field for name, field in envelope["properties"].items() if name != "causationid"}
+    fields["schemaversion"]["maximum"] = SCHEMA_VERSION
+    choices = {payload.TYPE: _REFERENCE.format(model=f"{payload.__name__}Event") for payload in PUBLISHERS}
+    for payload, role in PUBLISHERS.items():
+        own = {
+            "type": {"type": "string", "const": payload.TYPE},
+            "data": {"$ref": _REFERENCE.format(model=payload.__name__)},
+        }
+        schemas[f"{payload.__name__}Event"] = {
+            "type": "object",
+            "description": f"Role: {role}.",
+            "properties": {**fields, **own},
+            "required": envelope["required"],
+        }
+    schemas["PublishedEvent"] = {
+        "description": "A CloudEvent 1.0 in structured JSON.",
+        "oneOf": [{"$ref": reference} for reference in choices.values()],
+        "discriminator": {"propertyName": "type", "mapping": choices},
+    }
+    return schemas

@@ -1,0 +1,109 @@
+"""Routes for agents and outside pollers."""
+
+import asyncio
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query, Request, Response
+from pydantic import BaseModel, Field
+from starlette.concurrency import run_in_threadpool
+
+from rollback_ledger.server.access import Caller
+from rollback_ledger.server.api.intake import admit, check_words
+from rollback_ledger.server.api.parameters import Agent, CaughtUp, Poller, Publisher
+from rollback_ledger.server.listings import CommandFilter, Page
+from rollback_ledger.server.services import Services, Shared
+from rollback_schemas import events
+from rollback_schemas.base import Name, Text
+from rollback_schemas.commands import Command
+from rollback_schemas.envelope import CONTENT_TYPE, Event
+from rollback_schemas.limits import check_name
+from rollback_schemas.vocabulary import RunStatus
+
+router = APIRouter(tags=["Agents and pollers"])
+
+
+class Receipt(BaseModel):
+    counted: bool = Field(description="Whether the event took effect. Run an action only if its step's start did.")
+    refusal: str | None = Field(description="Why it did not count.")
+    status: RunStatus | None = Field(description="The run's status just after it, or null if there is no such run.")
+    duplicate: bool = Field(description="This source and id came before, and nothing was added.")
+
+
+class Answer(events.Confirmation):
+    """What a probe saw, in a read made after its command was fetched."""
+
+    model_config = {"extra": "forbid", "strict": True}  # noqa: RUF012
+
+    run_id: Name
+
+
+class StepKey(BaseModel):
+    run_id: str
+    step: int
+
+
+class ResourceUse(BaseModel):
+    next_turn: int = Field(description="The `turn` for a new step on this resource.")
+    rolling_back: list[StepKey] = Field(description="Wait until no other run's step is listed here.")
+    reversed: list[StepKey] = Field(description="Publish `rollback.resource.reused` for each before acting.")
+
+
+_NOT_COUNTED: dict[int | str, dict[str, Any]] = {409: {"model": Receipt, "description": "It did not count."}}
+_EVENT = {"schema": {"$ref": "#/components/schemas/PublishedEvent"}}
+
+
+@router.post(
+    "/events",
+    responses=_NOT_COUNTED,
+    openapi_extra={"requestBody": {"required": True, "content": {"application/json": _EVENT, CONTENT_TYPE: _EVENT}}},
+)
+async def publish_event(request: Request, response: Response, caller: Publisher, services: Shared) -> Receipt:
+    """Record one CloudEvent durably: an agent's event (role agent) or a confirmation (role poller).
+
+    If no answer comes, send the same event again.
+    """
+    return await _record(admit(await request.body(), caller), caller, services, response)
+
+
+@router.get("/resource-use")
+def get_resource_use(resource: Annotated[Text, Query()], caller: Agent, services: CaughtUp) -> ResourceUse:
+    """Who else is at a resource, so that a new step does not race an old rollback. Role: agent."""
+    use = services.backend.resource_use(resource)
+    return ResourceUse(
+        next_turn=use.last_turn + 1,
+        rolling_back=[StepKey(run_id=run_id, step=step) for run_id, step in use.queued + use.undoing],
+        reversed=[StepKey(run_id=run_id, step=step) for run_id, step in use.reversed],
+    )
+
+
+@router.get("/probes")
+def list_probes(wanted: Annotated[CommandFilter, Query()], caller: Poller, services: CaughtUp) -> Page[Command]:
+    """The open probe commands of actions that leave the reading to an outside poller. Role: poller."""
+    return services.listings.external_probes(wanted)
+
+
+@router.post("/confirmations", responses=_NOT_COUNTED)
+async def answer_probe(answer: Answer, response: Response, caller: Poller, services: Shared) -> Receipt:
+    """Answer one probe command. Only the first answer counts. Role: poller."""
+    check_words(answer)
+    confirmation = events.Confirmation(**answer.model_dump(exclude={"run_id"}))
+    event = services.client.author.event(check_name(answer.run_id, "run id (run_id)"), confirmation)
+    return await _record(event, caller, services, response)
+
+
+async def _record(event: Event, caller: Caller, services: Services, response: Response) -> Receipt:
+    # Awaited, not run on a thread, so that slow pages cannot hold up an agent's lease.
+    receipt = await asyncio.wrap_future(services.backend.append(event.model_copy(update={"authid": caller.name})))
+    refusal = receipt.refusal
+    if receipt.duplicate and not await run_in_threadpool(_is_recorded, event, services):
+        refusal = "a different event has this source and id; give each event an id of its own"
+    if refusal is not None:
+        response.status_code = 409
+    return Receipt(counted=refusal is None, refusal=refusal, status=receipt.status, duplicate=receipt.duplicate)
+
+
+def _is_recorded(event: Event, services: Services) -> bool:
+    """An agent that reuses an id must not be told that its step is on record when another event is."""
+    stored = (change.event for change in services.backend.queries.timeline(event.subject))
+    first = next((other for other in stored if (other.source, other.id) == (event.source, event.id)), None)
+    return first is not None and first.type == event.type and first.data.model_dump() == event.data.model_dump()

@@ -1,0 +1,77 @@
+"""Routes for runs and their steps."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+
+from rollback_ledger.casework import Casework
+from rollback_ledger.server.api.parameters import Body, CaughtUp, Operator, Reader, ReaderOrAgent, RunId, StepId
+from rollback_ledger.server.comparison import Comparison
+from rollback_ledger.server.listings import Page, RunFilter, RunSummary
+from rollback_ledger.server.services import Shared
+from rollback_processors.audit import Audit
+from rollback_processors.preview import PlannedStep, preview_of
+from rollback_processors.timeline import Entry
+from rollback_processors.views import report_of
+from rollback_schemas.base import Text
+from rollback_schemas.limits import split_step_id
+from rollback_schemas.reports import Report
+
+router = APIRouter(tags=["Runs"])
+
+
+class Rollback(Body):
+    reason: Text = ""
+
+
+@router.get("/runs")
+def list_runs(wanted: Annotated[RunFilter, Query()], caller: Reader, services: CaughtUp) -> Page[RunSummary]:
+    """Newest first. Roles: viewer, operator."""
+    return services.listings.runs(wanted)
+
+
+@router.get("/runs/{run_id}")
+def get_run(run_id: RunId, caller: ReaderOrAgent, services: CaughtUp) -> Report:
+    """The run's report: its status, and each step's status and evidence. Roles: viewer, operator, agent."""
+    return report_of(services.histories.of(run_id).run)
+
+
+@router.get("/runs/{run_id}/timeline")
+def get_timeline(run_id: RunId, caller: Reader, services: CaughtUp) -> list[Entry]:
+    """The run's events in words, oldest first. Roles: viewer, operator."""
+    return services.histories.of(run_id).timeline
+
+
+@router.get("/runs/{run_id}/comparison")
+def get_comparison(run_id: RunId, caller: Reader, services: CaughtUp) -> list[Comparison]:
+    """Reported beside observed, for every step. Roles: viewer, operator."""
+    history = services.histories.of(run_id)
+    return [services.histories.comparison(history, history.run.steps[number]) for number in sorted(history.run.steps)]
+
+
+@router.get("/runs/{run_id}/preview")
+def preview_rollback(run_id: RunId, caller: Reader, services: CaughtUp) -> list[PlannedStep]:
+    """What a rollback would do, newest step first. It changes nothing. Roles: viewer, operator."""
+    return preview_of(services.histories.of(run_id).run)
+
+
+@router.post("/runs/{run_id}/rollback", status_code=202)
+def request_rollback(run_id: RunId, caller: Operator, services: Shared, body: Rollback | None = None) -> Report:
+    """Begin a rollback, unless the run has already failed. Read the run until it settles. Role: operator."""
+    services.client.rollback(run_id, by=caller.name, reason=body.reason if body else "")
+    return report_of(services.histories.of(run_id).run)
+
+
+@router.post("/steps/{step_id}/check", status_code=202)
+def check_step(step_id: StepId, caller: Operator, services: Shared) -> Comparison:
+    """Have the step's real state read again. The run's comparison shows the read when it comes. Role: operator."""
+    Casework(services.client, caller.name).check(step_id)
+    run_id, number = split_step_id(step_id)
+    history = services.histories.of(run_id)
+    return services.histories.comparison(history, history.run.steps[number])
+
+
+@router.get("/audit")
+def get_audit(caller: Reader, services: CaughtUp) -> Audit:
+    """Tags that recent history casts doubt on. It may be a minute or so old. Roles: viewer, operator."""
+    return services.audit.refresh(services.position()).result()

@@ -1,0 +1,156 @@
+"""Reported beside observed: whether the latest read of the real state bears out what was said of a step.
+
+Only a read that can speak of the present status may contradict it. That goes by the log's order, not by clocks.
+"""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+from pydantic import Field
+
+from rollback_processors.changes import Change
+from rollback_processors.core import StepState
+from rollback_processors.views import evidence_of, last_read
+from rollback_schemas import events
+from rollback_schemas.base import Model
+from rollback_schemas.reports import Evidence
+from rollback_schemas.vocabulary import CaseReason, Method, Purpose, Seen, StepStatus, UndoOutcome
+
+
+class Agreement(StrEnum):
+    MATCH = "match"
+    MISMATCH = "mismatch"
+    INCONCLUSIVE = "inconclusive"
+    NOT_READ = "not_read"
+    NO_PROBE = "no_probe"
+
+
+class Comparison(Model):
+    step: int
+    action: str
+    reported: StepStatus
+    observed: Evidence | None = Field(description="The latest read of the real state.")
+    agreement: Agreement
+    explanation: str
+    checking: bool = Field(description="Someone has asked for a read, and it has not come yet.")
+
+
+class Order(NamedTuple):
+    """When things happened to a step, as positions in the log."""
+
+    status: int = 0
+    command: int = 0
+    read: int = 0
+    """Of the command that the latest read answered, since the read may be as old as that."""
+    status_time: float = 0.0
+
+
+def note_order(orders: dict[int, Order], change: Change) -> None:
+    data = change.event.data
+    has_read = isinstance(data, events.Confirmation) or (
+        isinstance(data, events.UndoReported) and (data.before or data.after) is not None
+    )
+    for before, step in change.steps():
+        order = orders.get(step.number, Order())
+        if has_read:
+            order = order._replace(read=order.command)
+        if isinstance(data, events.CommandIssued):
+            order = order._replace(command=change.position)
+        if before is None or before.status is not step.status:
+            order = order._replace(status=change.position, status_time=change.event.time.timestamp())
+        orders[step.number] = order
+
+
+def compare(step: StepState, order: Order, *, superseded: bool) -> Comparison:
+    """`superseded` says that a later step, of any run, has acted on the same resource."""
+    read = last_read(step)
+    agreement, explanation = _judge(step, read, order, superseded)
+    checking = step.check_wanted or (step.command is not None and step.command.order.purpose == Purpose.CHECK)
+    if step.can_probe and not checking and isinstance(step.trail[-1].data, events.CommandExpired):
+        explanation += " Nobody answered the latest command. Is a worker or poller running?"
+    return Comparison(
+        step=step.number,
+        action=step.intent.action,
+        reported=step.status,
+        observed=read,
+        agreement=agreement,
+        explanation=explanation,
+        checking=checking,
+    )
+
+
+_Judgement = tuple[Agreement, str]
+
+
+def _judge(step: StepState, read: Evidence | None, order: Order, superseded: bool) -> _Judgement:
+    if step.method is Method.UNDO:
+        return Agreement.NO_PROBE, "Its undo is trusted. Nothing reads the result back."
+    if not step.can_probe:
+        return Agreement.NO_PROBE, "Nothing can read its real state."
+    if read is None:
+        return Agreement.NOT_READ, "Its real state has not been read since the action."
+    if read.outcome not in tuple(Seen):
+        return Agreement.INCONCLUSIVE, "The real state could not be read."
+    if step.status is StepStatus.NEEDS_HUMAN:
+        return _judge_open_case(step, read, superseded)
+
+    fresh = order.read > order.status
+    if step.status is StepStatus.REVERSED:
+        if not fresh and read.outcome == Seen.REVERSED:
+            since = " A later step has used the resource since." if step.reused else ""
+            return Agreement.MATCH, f"This read earned the verdict.{since}"
+        superseded = step.reused  # The core's own answer, by which it withdraws a verdict or lets it stand.
+    if step.status is StepStatus.REVERSING:
+        return Agreement.INCONCLUSIVE, "The rollback is still under way."
+    if not fresh:
+        return Agreement.INCONCLUSIVE, "This read is older than the step's status, so it says nothing about that."
+    if superseded:
+        return Agreement.INCONCLUSIVE, "A later step has used the resource, so reads no longer speak of this one."
+    if read.outcome == Seen.CHANGED:
+        return Agreement.INCONCLUSIVE, "Someone else has changed it since."
+    return _judge_fresh_read(step, read.outcome == Seen.APPLIED, read.time.timestamp() - order.status_time)
+
+
+def _judge_open_case(step: StepState, read: Evidence, superseded: bool) -> _Judgement:
+    """The ledger claims no success here, but the reverse call or a withdrawn verdict may have."""
+    if read.outcome == Seen.CHANGED:
+        return Agreement.INCONCLUSIVE, "Someone else has changed it since."
+    if read.outcome == Seen.REVERSED:
+        return Agreement.INCONCLUSIVE, "It reads as gone, but that is not confirmed. A retry can confirm it."
+    reason = step.case.reason if step.case else None
+    if reason is CaseReason.DRIFTED and not superseded:
+        return Agreement.MISMATCH, "It was confirmed as gone, and is back. The verdict was withdrawn."
+    if reason is CaseReason.UNCONFIRMED and not superseded and _read_follows_an_accepted_call(step):
+        return Agreement.MISMATCH, "The reverse call reported success, but the change is still there."
+    return Agreement.INCONCLUSIVE, "The change is there, and nothing has reported it as undone."
+
+
+def _read_follows_an_accepted_call(step: StepState) -> bool:
+    facts = evidence_of(step)
+    last = max(index for index, fact in enumerate(facts) if fact.kind == "read")
+    return any(fact.kind == "undo" and fact.outcome == UndoOutcome.RETURNED for fact in facts[:last])
+
+
+def _judge_fresh_read(step: StepState, present: bool, seconds_later: float) -> _Judgement:
+    settle = step.terms.settle if seconds_later < step.terms.settle else None
+    match step.status, present:
+        case StepStatus.REVERSED, False:
+            return Agreement.MATCH, "It is still gone."
+        case StepStatus.REVERSED, True:
+            return Agreement.MISMATCH, "It was confirmed as gone, and is back."
+        case StepStatus.COMPENSATED, False:
+            return Agreement.MATCH, "The change is gone."
+        case StepStatus.COMPENSATED, True:
+            lag = f" The system may take {settle:g} s to show a fix, so check again." if settle else ""
+            return Agreement.MISMATCH, f"It was closed as compensated, but the change is still there.{lag}"
+        case StepStatus.APPLIED, True:
+            return Agreement.MATCH, "The change is there."
+        case StepStatus.APPLIED, False if settle:
+            return Agreement.INCONCLUSIVE, f"The system may take {settle:g} s to show the change, so check again."
+        case StepStatus.APPLIED, False:
+            return Agreement.MISMATCH, "The action reported success, but its change is not there."
+        case StepStatus.NOT_APPLIED, False:
+            return Agreement.MATCH, "The change is not there."
+        case StepStatus.NOT_APPLIED, True if step.intent.prior == Seen.REVERSED:
+            return Agreement.MISMATCH, "The action reported that it changed nothing, but its change is there."
+    return Agreement.INCONCLUSIVE, f"The change is {'there' if present else 'gone'}. The status claims neither."

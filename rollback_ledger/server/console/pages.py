@@ -1,0 +1,153 @@
+"""The console's pages. Ids travel in the query, where a browser leaves `/` and `..` alone."""
+
+import time
+from typing import Annotated, Any, NamedTuple, TypeVar
+
+from fastapi import APIRouter, Query, Request
+from pydantic import ValidationError
+from starlette.responses import Response
+
+from rollback_ledger.server.api.openapi import openapi_of
+from rollback_ledger.server.comparison import Comparison
+from rollback_ledger.server.console.rendering import render
+from rollback_ledger.server.console.visitors import Visitor
+from rollback_ledger.server.histories import History
+from rollback_ledger.server.listings import CaseFilter, Paging, RunFilter
+from rollback_ledger.server.overview import CONFIRM_BOUNDS
+from rollback_ledger.server.services import SOURCE, Services, Shared
+from rollback_processors.core import StepState, evolve
+from rollback_processors.preview import preview_of
+from rollback_processors.views import case_of
+from rollback_schemas.cases import Case
+from rollback_schemas.envelope import explain, wrap
+from rollback_schemas.errors import InvalidInput
+from rollback_schemas.events import CaseRetried, CheckRequested
+from rollback_schemas.events.people import StepRequest
+from rollback_schemas.limits import step_id
+from rollback_schemas.vocabulary import RunStatus
+
+router = APIRouter()
+
+_Filter = TypeVar("_Filter", bound=Paging)
+_PageNumber = Annotated[int, Query(ge=1)]
+
+_CASES_PER_PAGE = 20
+_STEPS_PER_PAGE = 50
+_ENTRIES_PER_PAGE = 300
+_PATIENCE_SECONDS = 0.5
+
+
+class StepView(NamedTuple):
+    id: str
+    state: StepState
+    comparison: Comparison
+    case: Case | None
+    can_check: bool
+    can_retry: bool
+
+
+class Slice(NamedTuple):
+    """One page of a long list."""
+
+    items: list[Any]
+    number: int
+    pages: int
+
+
+@router.get("/live")
+def live(session: Visitor, services: Shared) -> dict[str, object]:
+    """The script asks this often, and fetches its page again only when the position has moved."""
+    return {"position": services.position(), "problem": services.problem(wait=False)}
+
+
+@router.get("/")
+def queue(request: Request, session: Visitor, services: Shared) -> Response:
+    wanted = _filter(request, CaseFilter, limit=_CASES_PER_PAGE)
+    page = services.listings.cases(wanted)
+    steps = [_view(services, *services.histories.of_case(case.id)) for case in page.items]
+    return _page(request, services, "queue.html", wanted=wanted, steps=steps, cursor=page.next)
+
+
+@router.get("/case")
+def case(request: Request, session: Visitor, services: Shared, id: str, events: _PageNumber = 1) -> Response:
+    history, step = services.histories.of_case(id)
+    entries = _slice([entry for entry in history.timeline if entry.step == step.number], events, _ENTRIES_PER_PAGE)
+    return _page(request, services, "case.html", run=history.run, step=_view(services, history, step), entries=entries)
+
+
+@router.get("/runs")
+def runs(request: Request, session: Visitor, services: Shared) -> Response:
+    wanted = _filter(request, RunFilter)
+    return _page(request, services, "runs.html", wanted=wanted, page=services.listings.runs(wanted), statuses=RunStatus)
+
+
+@router.get("/run")
+def run(
+    request: Request, session: Visitor, services: Shared, id: str, steps: _PageNumber = 1, events: _PageNumber = 1
+) -> Response:
+    history = services.histories.of(id)
+    numbers = _slice(sorted(history.run.steps), steps, _STEPS_PER_PAGE)
+    return _page(
+        request,
+        services,
+        "run.html",
+        run=history.run,
+        steps=numbers._replace(items=[_view(services, history, history.run.steps[n]) for n in numbers.items]),
+        entries=_slice(history.timeline, events, _ENTRIES_PER_PAGE),
+        preview=None if history.run.failed else preview_of(history.run),
+    )
+
+
+@router.get("/overview")
+def overview(request: Request, session: Visitor, services: Shared) -> Response:
+    totals = services.overview.get(services.position(), _PATIENCE_SECONDS)
+    return _page(request, services, "overview.html", totals=totals, bounds=CONFIRM_BOUNDS)
+
+
+@router.get("/audit")
+def audit(request: Request, session: Visitor, services: Shared) -> Response:
+    return _page(request, services, "audit.html", audit=services.audit.get(services.position(), _PATIENCE_SECONDS))
+
+
+@router.get("/reference")
+def reference(request: Request, session: Visitor, services: Shared) -> Response:
+    return _page(request, services, "reference.html", api=openapi_of(request.app))
+
+
+def _page(request: Request, services: Services, template: str, **values: object) -> Response:
+    position = services.position()
+    size = services.queue_size.get((position, time.time() // 10), _PATIENCE_SECONDS)
+    return render(request, template, queue_size=size, ledger_is_empty=position == 0, **values)
+
+
+def _view(services: Services, history: History, step: StepState) -> StepView:
+    run = history.run
+
+    def would_count(request: type[StepRequest]) -> bool:
+        by = (step.case and step.case.claimed_by) or "anyone"
+        event = wrap(request(step=step.number, by=by), id="trial", source=SOURCE, run_id=run.id, time=0)
+        return evolve(run, event, 0).refusal is None
+
+    return StepView(
+        id=step_id(run.id, step.number),
+        state=step,
+        comparison=services.histories.comparison(history, step),
+        case=step.case and case_of(run, step, step.case),
+        can_check=would_count(CheckRequested),
+        can_retry=would_count(CaseRetried),
+    )
+
+
+def _filter(request: Request, model: type[_Filter], **defaults: object) -> _Filter:
+    """A form sends its empty fields too, and a link may have gained parameters on its way."""
+    given = {name: text for name in model.model_fields if (text := request.query_params.get(name, "").strip())}
+    try:
+        return model.model_validate({**defaults, **given})
+    except ValidationError as error:
+        raise InvalidInput(explain(error)) from None
+
+
+def _slice(items: list[Any], number: int, size: int) -> Slice:
+    pages = max(1, -(-len(items) // size))
+    number = min(number, pages)
+    return Slice(items[(number - 1) * size : number * size], number, pages)

@@ -1,0 +1,113 @@
+"""Templates, and the words and formats that they share."""
+
+import json
+import re
+import time
+from datetime import UTC, datetime
+from http import HTTPStatus
+from urllib.parse import urlencode
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, Response
+
+from rollback_ledger.server.tokens import Role
+from rollback_schemas.base import utc
+from rollback_schemas.limits import MAX_TEXT_LENGTH, clip
+from rollback_schemas.reports import printable
+
+# Escaping stops markup. These would still hide text, or show it in another order.
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_UNITS = ((86_400, "d"), (3_600, "h"), (60, "min"))
+_LONGEST_VALUE = 600
+
+
+def wants_page(request: Request) -> bool:
+    return "text/html" in request.headers.get("accept", "")
+
+
+def render(request: Request, template: str, status: int = 200, /, **values: object) -> Response:
+    session = getattr(request.state, "session", None)
+
+    def here(**changes: object) -> str:
+        """This page with other parameters. `None` drops one."""
+        query = {name: value for name, value in {**request.query_params, **changes}.items() if value}
+        return f"{request.scope['path']}?{urlencode(query)}".rstrip("?")
+
+    shared = {
+        "session": session,
+        "can_act": session is not None and session.caller.may([Role.OPERATOR]),
+        "now": utc(time.time()),
+        "here": here,
+        "queue_size": None,
+    }
+    return HTMLResponse(_TEMPLATES.get_template(template).render({**shared, **values}), status)
+
+
+def error_page(request: Request, status: int, detail: str) -> Response:
+    draft = getattr(request.state, "draft", "")
+    return render(request, "error.html", status, title=HTTPStatus(status).phrase, detail=detail, draft=draft)
+
+
+def run_link(run_id: str) -> str:
+    return f"/run?{urlencode({'id': run_id})}"
+
+
+def case_link(case_id: str) -> str:
+    return f"/case?{urlencode({'id': case_id})}"
+
+
+def _duration(seconds: float) -> str:
+    for length, unit in _UNITS:
+        if seconds >= length:
+            return f"{seconds / length:.0f} {unit}"
+    if seconds < 1:
+        return f"{seconds * 1000:.0f} ms"
+    return f"{seconds:.1f} s".replace(".0", "") if seconds < 10 else f"{seconds:.0f} s"
+
+
+def _relative(moment: datetime) -> str:
+    ahead = moment.timestamp() - time.time()
+    if abs(ahead) < 60:
+        return "in under a minute" if ahead > 1 else "just now"
+    return f"in {_duration(ahead)}" if ahead > 0 else f"{_duration(-ahead)} ago"
+
+
+def _compact(count: int) -> str:
+    if count < 10_000:
+        return f"{count:,}"
+    return f"{count / 1e3:.0f}k" if count < 1_000_000 else f"{count / 1e6:.1f}M"
+
+
+def _value(value: object, length: int = _LONGEST_VALUE) -> str:
+    return clip(value if isinstance(value, str) and value else json.dumps(value, ensure_ascii=False), length)
+
+
+def _visible(value: object) -> object:
+    if isinstance(value, str) and not isinstance(value, Markup):
+        return _CONTROLS.sub(lambda found: printable(found[0]), value.replace("\r\n", "\n"))
+    return value
+
+
+_TEMPLATES = Environment(
+    loader=PackageLoader("rollback_ledger.server.console"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    finalize=_visible,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.globals.update(longest_note=MAX_TEXT_LENGTH)
+_TEMPLATES.filters.update(
+    run_link=run_link,
+    case_link=case_link,
+    duration=_duration,
+    relative=_relative,
+    value=_value,
+    from_seconds=utc,
+    in_utc=lambda moment, pattern="%Y-%m-%d %H:%M:%S UTC": moment.astimezone(UTC).strftime(pattern),
+    words=lambda word: word.replace("_", " "),
+    compact=_compact,
+    number=lambda count: f"{count:,}",
+)

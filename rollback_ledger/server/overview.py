@@ -1,0 +1,77 @@
+"""Totals over the whole ledger. They read every step's row, so they are computed in the background."""
+
+import time
+from collections import Counter
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from rollback_processors.store import Queries
+from rollback_schemas.base import utc
+from rollback_schemas.vocabulary import Reversibility
+
+CONFIRM_BOUNDS = (0.1, 1, 5, 15, 60, 300, 900, 3600, 6 * 3600)
+"""Seconds. One more bucket holds all that took longer."""
+
+_ACTIONS_SHOWN = 100
+
+
+@dataclass
+class Tally:
+    statuses: Counter[str] = field(default_factory=Counter)
+    retractions: int = 0
+    confirmed: list[int] = field(default_factory=lambda: [0] * (len(CONFIRM_BOUNDS) + 1))
+    confirm_seconds: float = 0.0
+    slowest: float = 0.0
+
+    @property
+    def steps(self) -> int:
+        return self.statuses.total()
+
+    @property
+    def mean(self) -> float | None:
+        return self.confirm_seconds / sum(self.confirmed) if any(self.confirmed) else None
+
+
+@dataclass
+class Overview:
+    as_of: datetime
+    runs: dict[str, int]
+    classes: dict[str, Tally]
+    actions: dict[tuple[str, str, str], Tally]
+    """By app, action and class. Those with the most open cases come first, and then the most used."""
+    actions_left_out: int
+
+
+def overview_of(queries: Queries) -> Overview:
+    as_of = utc(time.time())
+    bucket = " + ".join(f"(confirm_seconds > {bound})" for bound in CONFIRM_BOUNDS)
+    rows = queries.select(
+        f"""SELECT app, action, reversibility, status, {bucket},
+            count(*), sum(retractions), total(confirm_seconds), max(confirm_seconds)
+        FROM steps GROUP BY 1, 2, 3, 4, 5"""
+    )
+    classes = {str(reversibility): Tally() for reversibility in Reversibility}
+    actions: dict[tuple[str, str, str], Tally] = {}
+    for app, action, reversibility, status, index, count, retractions, seconds, slowest in rows:
+        for tally in (classes[reversibility], actions.setdefault((app, action, reversibility), Tally())):
+            tally.statuses[status] += count
+            tally.retractions += retractions
+            if index is not None:
+                tally.confirmed[index] += count
+                tally.confirm_seconds += seconds
+                tally.slowest = max(tally.slowest, slowest)
+    ranked = sorted(actions.items(), key=lambda item: (-item[1].statuses["needs_human"], -item[1].steps, item[0]))
+    runs = dict(queries.select("SELECT status, count(*) FROM runs GROUP BY status"))
+    return Overview(as_of, runs, classes, dict(ranked[:_ACTIONS_SHOWN]), len(ranked[_ACTIONS_SHOWN:]))
+
+
+@dataclass
+class QueueSize:
+    open: int
+    overdue: int
+
+
+def queue_size(queries: Queries) -> QueueSize:
+    query = """SELECT count(*), count(CASE WHEN due_at <= ? THEN 1 END)
+        FROM steps INDEXED BY open_cases WHERE status = 'needs_human'"""
+    return QueueSize(*queries.select(query, time.time())[0])
