@@ -1,0 +1,106 @@
+"""The real engine and jobs over a database in memory, driven by the caller and not by threads."""
+
+import threading
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future
+from inspect import isawaitable
+from typing import Any
+
+from rollback_processors.backend import Backend, Taker
+from rollback_processors.embedded import Engine
+from rollback_processors.store import Queries, Store
+from rollback_processors.workers.fitting import Fitting
+from rollback_processors.workers.job import Abandoned
+from rollback_producers.catalog import Catalog
+from rollback_producers.clock import Clock
+from rollback_producers.journal import Receipt
+from rollback_producers.session import Session
+from rollback_producers.sqlite.database import Database
+from rollback_producers.threads import HandlerThreads
+from rollback_schemas.commands import Command
+from rollback_schemas.envelope import Event, encode
+from rollback_schemas.vocabulary import CommandKind
+
+
+class MemoryBackend(Backend):
+    def __init__(self, clock: Clock) -> None:
+        super().__init__()
+        database = Database(None)
+        self.url = "the in-memory ledger"
+        self.queries = Queries(database)
+        self._engine = Engine(Store(database), clock, decides=True)
+        self._lock = threading.RLock()
+
+    @property
+    def next_timer(self) -> float:
+        return self._engine.next_timer
+
+    def append(self, event: Event) -> Future[Receipt]:
+        future: Future[Receipt] = Future()
+        future.set_result(self.turn(event)[0])
+        return future
+
+    def turn(self, *events: Event) -> list[Receipt]:
+        """Append the events, and decide whatever is due."""
+        with self._lock:
+            turn = self._engine.turn([(event, encode(event)) for event in events])
+            for taker, command in turn.deliveries:
+                taker.start(command)
+            self._announce(turn.changes)
+            return turn.receipts
+
+    def sync(self) -> None:
+        """Nothing to do: `append` returns once the store has the event."""
+
+    def serve(self, taker: Taker) -> None:
+        self._engine.takers += (taker,)
+
+    def stop_serving(self, taker: Taker) -> None:
+        self._engine.takers = tuple(other for other in self._engine.takers if other is not taker)
+
+    def rebuild(self) -> int:
+        with self._lock:
+            return self._engine.store.rebuild()
+
+    def close(self) -> None:
+        self.queries.database.close()
+
+
+class QueuedWorker(Fitting):
+    """Takes every command, and carries one out only when asked to."""
+
+    def __init__(self, catalog: Catalog, backend: Backend, session: Session, threads: HandlerThreads) -> None:
+        super().__init__(
+            catalog, backend, session.author, session.site, kinds=CommandKind, lease=session.leases.seconds
+        )
+        self.queue: deque[Command] = deque()
+        self._threads = threads
+
+    def room(self, action: str) -> int:
+        return 2**31
+
+    def start(self, command: Command, on_done: Callable[[], None] | None = None) -> None:
+        self.queue.append(command)
+
+    def do_next(self) -> None:
+        command = self.queue.popleft()
+        job = self.job(command)
+        try:
+            answer = job.run(lambda function: self._call_within(command.timeout, function))
+        except Abandoned:
+            answer = job.interrupted(f"The call did not end within {command.timeout:g} s.")
+        self._backend.append(self._author.event(command.run_id, answer))
+
+    def call(self, function: Callable[[], Any]) -> Any:
+        result = function()
+        return self._threads.run_awaitable(result).result() if isawaitable(result) else result
+
+    def _call_within(self, timeout: float, function: Callable[[], Any]) -> Any:
+        clock = self._author.clock
+        give_up_at = clock.now() + timeout
+        try:
+            return self.call(function)
+        finally:
+            if clock.now() > give_up_at:
+                raise Abandoned
