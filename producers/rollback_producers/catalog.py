@@ -96,7 +96,9 @@ class Catalog:
 
     def find(self, name: str, reversibility: str) -> Action | None:
         action = self._actions.get((name, reversibility))
-        return action or next(filter(None, (resolve(name, reversibility) for resolve in self._resolvers)), None)
+        if action is not None:
+            return action
+        return next(filter(None, (resolve(name, reversibility) for resolve in self._resolvers)), None)
 
     def _decorator(self, reversibility: Reversibility, options: Any, bare: Any) -> Callable[[Function], Function]:
         def declare(function: Function) -> Function:

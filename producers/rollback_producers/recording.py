@@ -164,9 +164,10 @@ class Recording:
             pause = min(pause * 2, longest_pause)
 
     async def _read_prior_state(self, waits: Waits) -> None:
-        action, step = self.action, replace(self.step, before=None)
+        action, step = self.action, self.step
         try:
             if action.snapshot is not None:
+                step = replace(step, before=None)
                 before = action.record_snapshot(await self._handle(action.snapshot, step, waits), self.call.secrets)
                 step = self.step = replace(step, before=action.restore_snapshot(before))
                 self._prior = {"prior": Seen.REVERSED, "before": before}

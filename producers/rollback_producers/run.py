@@ -235,6 +235,9 @@ class Run:
                 "could not undo it. Declare it on the catalog that the Ledger was opened with."
             )
         call = action.record_call(args, kwargs, self._secrets)
+        if call.resource is not None and action.reversibility is Reversibility.FILE_STATE:
+            # The same path on two machines is two files.
+            call = call._replace(resource=f"{self._session.site.id} {call.resource}")
         with self._lock:
             if self._last_step == MAX_STEPS:
                 raise LimitExceeded(f"{action.name} was not run: a run is limited to 10,000 steps. Split the job.")

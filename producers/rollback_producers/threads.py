@@ -2,13 +2,36 @@
 
 import asyncio
 import threading
+from collections import deque
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
+from contextlib import suppress
 from contextvars import Context
 from queue import Empty, SimpleQueue
 from typing import Any
 
 _IDLE_SECONDS = 10.0
+
+
+class Mailbox:
+    """Hands callbacks to an event loop, with one wake-up for however many arrive before it gets to them."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self.loop = loop
+        self._posted: deque[Callable[[], object]] = deque()
+        self._awake = False
+
+    def post(self, callback: Callable[[], object]) -> None:
+        self._posted.append(callback)
+        if not self._awake:
+            self._awake = True
+            with suppress(RuntimeError):  # The loop has closed, so nobody is waiting.
+                self.loop.call_soon_threadsafe(self._deliver, context=Context())
+
+    def _deliver(self) -> None:
+        self._awake = False
+        while self._posted:
+            self._posted.popleft()()
 
 
 class HandlerThreads:

@@ -33,6 +33,8 @@ class Codec:
 
     def encode(self, value: Any, where: str, secrets: set[str]) -> Any:
         """Return plain JSON data. The text of each secret met on the way is added to `secrets`."""
+        if value is None:
+            return None
         try:
             prepared = _Preparation(secrets, tag_bytes=self._untyped).visit(value, MAX_NESTING)
             if type(prepared) in _SCALARS:
@@ -53,6 +55,8 @@ class Codec:
     def decode(self, data: Any) -> Any:
         if self._untyped:
             return _untag(data)
+        if type(data) is self._annotation and type(data) in _SCALARS:
+            return data
         # Python does not enforce annotations, so the action may have been given something else.
         with suppress(ValidationError):
             return self._adapter().validate_json(to_json([data]))[0]

@@ -8,12 +8,11 @@ import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
-from contextlib import suppress
 from inspect import isawaitable, iscoroutinefunction
 from typing import Any, TypeVar
 
 from rollback_producers.clock import Clock
-from rollback_producers.threads import HandlerThreads
+from rollback_producers.threads import HandlerThreads, Mailbox
 
 T = TypeVar("T")
 
@@ -50,17 +49,14 @@ class Blocking(Waits):
 
 
 class Suspending(Waits):
+    _mailbox: Mailbox | None = None
+
     async def result(self, future: Future[T]) -> T:
-        if future.done():
-            return future.result()
-        loop = asyncio.get_running_loop()
+        loop, mailbox = asyncio.get_running_loop(), self._mailbox
+        if mailbox is None or mailbox.loop is not loop:
+            mailbox = self._mailbox = Mailbox(loop)
         done = loop.create_future()
-
-        def wake(_: object) -> None:
-            with suppress(RuntimeError):  # The loop has closed, so nobody is waiting.
-                loop.call_soon_threadsafe(_resolve, done)
-
-        future.add_done_callback(wake)
+        future.add_done_callback(lambda _: mailbox.post(lambda: done.done() or done.set_result(None)))
         await done
         return future.result()
 
@@ -89,11 +85,6 @@ def complete(coroutine: Coroutine[Any, Any, T]) -> T:
         return result
     coroutine.close()
     raise RuntimeError("A blocking call tried to suspend.")
-
-
-def _resolve(done: asyncio.Future[None]) -> None:
-    if not done.done():
-        done.set_result(None)
 
 
 def _within(future: Future[Any], timeout: float | None) -> Any:

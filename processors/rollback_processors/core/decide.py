@@ -4,7 +4,7 @@ Decisions follow from the state alone, not from the event that led to it. So a p
 or rebuilt just asks again, and nothing that is already in the log is decided twice.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from hashlib import blake2b
 from typing import NamedTuple
 
@@ -18,6 +18,8 @@ from rollback_schemas.envelope import Event, wrap
 from rollback_schemas.vocabulary import CaseReason, CommandKind, Method, Purpose, RunStatus
 
 SOURCE = "rollback-ledger/processor"
+
+_Rule = Callable[[RunState, Moment], Iterator[Next]]
 
 
 class BrokenInvariant(Exception):
@@ -38,7 +40,7 @@ def decide(run: RunState, moment: Moment) -> Plan:
     while True:
         wake_at, decided = NEVER, len(decisions)
         for due in _agenda(run, moment):
-            if not isinstance(due, Payload):
+            if isinstance(due, float | int):
                 wake_at = min(wake_at, due)
                 continue
             event = _as_event(run, due, moment.now)
@@ -55,10 +57,25 @@ def _agenda(run: RunState, moment: Moment) -> Iterator[Next]:
     """Yield times to wake, and then the decisions of the first rule that has any. Those do not depend on each other."""
     if run.phase is None or run.importing:
         return
-    for rule in _AFTER_FAILURE if run.failed else _BEFORE_FAILURE:
+    sets = run.sets
+    rules: tuple[tuple[object, _Rule], ...] = (
+        (
+            (sets.cannot_undo, _true_side_effects),
+            (sets.in_flight, _steps_in_flight),
+            (sets.active, _active_steps),
+            (sets.awaiting_verdict, _newest_step),
+            (sets.blocked, _blocked_cases),
+            (sets.not_yet_overdue, _case_deadlines),
+        )
+        if run.failed
+        else ((run.phase is not RunStatus.COMPLETED, _run_deadlines), (sets.active, _active_steps))
+    )
+    for applies, rule in rules:
+        if not applies:
+            continue
         decided = False
         for due in rule(run, moment):
-            decided = decided or isinstance(due, Payload)
+            decided = decided or not isinstance(due, float | int)
             yield due
         if decided:
             return
@@ -66,8 +83,6 @@ def _agenda(run: RunState, moment: Moment) -> Iterator[Next]:
 
 def _run_deadlines(run: RunState, moment: Moment) -> Iterator[Next]:
     agent = run.agent
-    if run.phase is RunStatus.COMPLETED:
-        return
     if run.phase is RunStatus.PAUSED:
         silence = (agent.paused_until, "pause")
     else:
@@ -121,8 +136,6 @@ def _probe(step: StepState, purpose: Purpose, final: bool = False) -> events.Com
 
 
 def _blocked_cases(run: RunState, moment: Moment) -> Iterator[Next]:
-    if not run.sets.blocked:
-        return
     held: set[str | None] = set()
     for number in sorted(run.sets.awaiting_verdict | run.sets.open_cases | run.sets.answered, reverse=True):
         step = run.steps[number]
@@ -135,7 +148,7 @@ def _blocked_cases(run: RunState, moment: Moment) -> Iterator[Next]:
 def _newest_step(run: RunState, moment: Moment) -> Iterator[Next]:
     """Undo one step at a time, newest first."""
     sets = run.sets
-    if sets.in_flight or not sets.awaiting_verdict:
+    if sets.in_flight:
         return
     step = run.steps[max(sets.awaiting_verdict)]
     # An older step's undo can be under way when a newer step is retried.
@@ -168,10 +181,6 @@ def _case_deadlines(run: RunState, moment: Moment) -> Iterator[Next]:
         case = run.steps[number].case
         if case is not None:
             yield events.CaseOverdue(step=number) if moment.now >= case.due_at else case.due_at
-
-
-_BEFORE_FAILURE = (_run_deadlines, _active_steps)
-_AFTER_FAILURE = (_true_side_effects, _steps_in_flight, _active_steps, _newest_step, _blocked_cases, _case_deadlines)
 
 
 def _as_event(run: RunState, decision: Payload, now: float) -> Event:

@@ -178,7 +178,7 @@ class RunState(NamedTuple):
 
     @property
     def status(self) -> RunStatus | None:
-        if not self.failed or self.sets.awaiting_verdict or self.sets.in_flight:
+        if self.phase is not RunStatus.ROLLING_BACK or self.sets.awaiting_verdict or self.sets.in_flight:
             return self.phase
         if self.sets.open_cases:
             return RunStatus.NEEDS_HUMAN
@@ -196,10 +196,8 @@ class RunState(NamedTuple):
         wanted = _needs(step)
         previous = self.steps.get(number)
         if previous is None or _needs(previous) != wanted:
-            sets = StepSets._make(
-                members if (number in members) == belongs else members ^ {number}
-                for members, belongs in zip(sets, wanted, strict=True)
-            )
+            pairs = zip(sets, wanted, strict=True)
+            sets = StepSets._make([old if (number in old) == belongs else old ^ {number} for old, belongs in pairs])
         return self._replace(steps={**self.steps, number: step}, sets=sets, touched=(*self.touched, number))
 
 

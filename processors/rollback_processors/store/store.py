@@ -108,6 +108,7 @@ class Batch:
         self._timers: dict[str, float] = {}
         self._feed: list[tables.Row] = []
         self._hidden: dict[str, float] = {}
+        self._finished: list[str] = []
 
     def state(self, run_id: str) -> RunState:
         return self._entry(run_id).state
@@ -135,16 +136,18 @@ class Batch:
     def advance(self, run_id: str, moment: Moment) -> float:
         """Plan and append at once, which is possible only where this database is the log. Returns the timer."""
         plan = self.plan(run_id, moment)
-        entry = self._entry(run_id)
-        for decision, state in zip(plan.decisions, plan.states, strict=True):
-            self._add(entry, decision, moment.now, None, state)
-        self.set_timer(run_id, plan.wake_at)
+        if plan.decisions:
+            entry = self._cache[run_id]
+            for decision, state in zip(plan.decisions, plan.states, strict=True):
+                self._add(entry, decision, moment.now, None, state)
+            self.set_timer(run_id, plan.wake_at)
         return plan.wake_at
 
     def set_timer(self, run_id: str, wake_at: float) -> None:
         self.touched.pop(run_id, None)
         self._timers[run_id] = wake_at
-        self._unflushed.setdefault(run_id, (self.state(run_id), set()))
+        if run_id not in self._unflushed:
+            self._unflushed[run_id] = (self.state(run_id), set())
 
     def due_runs(self, now: float, limit: int) -> list[str]:
         query = "SELECT run_id FROM runs WHERE wake_at <= ? ORDER BY wake_at LIMIT ?"
@@ -204,6 +207,8 @@ class Batch:
                 ):
                     entry.timer_on_disk = timer
                     writes.put_run(entry.first_position, run, timer)
+            if run.status is not stored.status and run.status and run.status.settled and not run.sets.active:
+                self._finished.append(run_id)
             for number in numbers:
                 writes.put_step(stored, run, number, self._hidden)
         log.append(self.connection, self._rows)
@@ -215,6 +220,9 @@ class Batch:
 
     def trim_cache(self) -> None:
         """Only with nothing left to flush, since an evicted run is read back from the log."""
+        # Holding on to finished runs costs more in garbage collection than folding the odd one again.
+        while self._finished:
+            self._cache.pop(self._finished.pop(), None)
         while len(self._cache) > _CACHED_RUNS:
             self._cache.popitem(last=False)
 
@@ -229,7 +237,7 @@ class Batch:
         self.touched[run.id] = None
         self._timers.pop(run.id, None)
         self._unflushed.setdefault(run.id, (change.before, set()))[1].update(run.touched)
-        if run.failed:
+        if run.touched and run.failed:
             self._feed.extend((change.position, step.number, run.id, name) for name, step in change.changed_cases())
 
     def _entry(self, run_id: str) -> _Entry:
