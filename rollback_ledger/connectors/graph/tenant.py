@@ -1,0 +1,75 @@
+"""What this process knows of a tenant besides what Graph says, since Graph's reads lag behind its writes."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from time import monotonic
+from typing import Any, TypeVar
+
+from rollback_ledger.connectors.graph.errors import GraphError
+from rollback_ledger.connectors.graph.transport import Transport
+
+T = TypeVar("T")
+
+_AGREEING_READS = 3
+_COLLECTIONS = {
+    "#microsoft.graph.user": "users",
+    "#microsoft.graph.device": "devices",
+    "#microsoft.graph.group": "groups",
+    "#microsoft.graph.servicePrincipal": "servicePrincipals",
+    "#microsoft.graph.orgContact": "contacts",
+}
+
+
+def steadily(read: Callable[[], T]) -> T:
+    """One answer from several reads, each of which may reach another replica."""
+    answer = read()
+    if any(read() != answer for _ in range(_AGREEING_READS - 1)):
+        raise GraphError("Graph's replicas disagree, so a change is still spreading. Try again shortly.")
+    return answer
+
+
+class Tenant:
+    def __init__(self, http: Transport, settle: float) -> None:
+        self.http = http
+        self.collection_of = lru_cache(maxsize=10_000)(self._collection_of)
+        self._settle = settle
+        self._mutex = threading.Lock()
+        self._locks: dict[str, threading.Lock] = {}
+        self._writes: dict[str, tuple[float, Any]] = {}
+
+    def lock(self, name: str) -> threading.Lock:
+        with self._mutex:
+            return self._locks.setdefault(name, threading.Lock())
+
+    def recent_writes(self) -> dict[str, Any]:
+        """By resource, the states that this process wrote so lately that a read may not show them."""
+        with self._mutex:
+            self._forget_old_writes()
+            return {resource: state for resource, (_, state) in self._writes.items()}
+
+    @contextmanager
+    def writing(self, resource: str, state: Any) -> Iterator[None]:
+        try:
+            yield
+        except GraphError as error:
+            if error.in_doubt:
+                self._remember(resource, state)
+            raise
+        self._remember(resource, state)
+
+    def _remember(self, resource: str, state: Any) -> None:
+        with self._mutex:
+            self._forget_old_writes()
+            self._writes[resource] = (monotonic(), state)
+
+    def _forget_old_writes(self) -> None:
+        oldest = monotonic() - self._settle
+        self._writes = {resource: write for resource, write in self._writes.items() if write[0] > oldest}
+
+    def _collection_of(self, object_id: str) -> str:
+        kind = str(self.http.get(f"/directoryObjects/{object_id}").get("@odata.type"))
+        if kind not in _COLLECTIONS:
+            raise GraphError(f"{object_id} is a {kind}, which cannot be a member of a group.")
+        return _COLLECTIONS[kind]
