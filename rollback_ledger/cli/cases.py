@@ -1,0 +1,221 @@
+"""`cases`, and its subcommands."""
+
+import time
+from collections.abc import Callable, Iterator
+from datetime import datetime
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from pydantic_core import to_json
+
+from rollback_ledger.cli.common import Json, Url, connect, print_json, print_table, say
+from rollback_ledger.cli.spreadsheets import print_csv
+from rollback_processors.case_search import CaseFilter, Showing, find_cases
+from rollback_schemas.cases import Case
+from rollback_schemas.errors import InvalidInput
+from rollback_schemas.limits import check_name
+from rollback_schemas.vocabulary import CaseReason, Reversibility
+
+if TYPE_CHECKING:
+    from rollback_ledger.casework import Casework
+
+commands = typer.Typer()
+cases = typer.Typer(help="Work the queue of steps that need a person.", no_args_is_help=True)
+commands.add_typer(cases, name="cases")
+
+CaseId = Annotated[str, typer.Argument(metavar="CASE", help="The case's id, such as onboard-42:3.")]
+By = Annotated[str | None, typer.Option(metavar="NAME", help="Who is acting, for the record. Default: your login.")]
+
+_CSV_COLUMNS = (
+    *("id", "run_id", "step", "app", "action", "reversibility", "status", "reason", "detail", "failure"),
+    *("next_steps", "args", "result", "in_doubt", "opened_at", "due_at", "overdue", "claimed_by"),
+    *("outcome", "closed_at", "closed_by", "note", "observed"),
+)
+
+
+@cases.command("list")
+def list_cases(
+    url: Url = None,
+    status: Annotated[Showing, typer.Option(case_sensitive=False, help="Open includes claimed.")] = Showing.OPEN,
+    app: Annotated[str | None, typer.Option(help="Only this app's cases.")] = None,
+    action: Annotated[str | None, typer.Option(help="Only this action's cases.")] = None,
+    reason: Annotated[CaseReason | None, typer.Option(case_sensitive=False, help="Only for this reason.")] = None,
+    run: Annotated[str | None, typer.Option(help="Only this run's cases.")] = None,
+    claimed_by: Annotated[str | None, typer.Option(metavar="NAME", help="Only those this person claimed.")] = None,
+    overdue: Annotated[bool, typer.Option("--overdue", help="Only open cases past their due time.")] = False,
+    limit: Annotated[
+        int | None, typer.Option(min=0, max=2**31, help="At most this many; 0 is all. Default: 100 in a table, or all.")
+    ] = None,
+    as_json: Json = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV for a spreadsheet.")] = False,
+) -> None:
+    """List cases, most urgent first."""
+    if as_json and as_csv:
+        raise InvalidInput("Choose one of --json and --csv.")
+    for option, name in {"--app": app, "--action": action, "--run": run, "--claimed-by": claimed_by}.items():
+        if name is not None:
+            check_name(name, f"value of {option}")
+    if limit is None:
+        limit = 0 if as_json or as_csv else 100
+    wanted = CaseFilter(status, app, action, reason, run, claimed_by, time.time() if overdue else None)
+    with connect(url) as client:
+        found = find_cases(client.backend.queries, wanted, limit + 1 if limit else None)
+    listed = [_as_of_now(case) for case in found[: limit or None]]
+    if as_json:
+        print_json(listed)
+    elif as_csv:
+        print_csv(_CSV_COLUMNS, map(_csv_row, listed))
+    elif listed:
+        rows = [
+            (case.id, case.action, case.reason, _standing(case), case.due_at, *case.next_steps[:1]) for case in listed
+        ]
+        print_table(["case", "action", "reason", "status", "due", "first step"], rows)
+    else:
+        say("No open cases." if wanted == CaseFilter() else "No cases match.")
+    if len(found) > len(listed):
+        typer.echo(f"These are the first {limit}. Use --limit for more.", err=True)
+
+
+@cases.command()
+def show(case_id: CaseId, url: Url = None, as_json: Json = False) -> None:
+    """Show what happened, why it could not be undone, and what to do."""
+    from rollback_ledger.casework import find_case
+
+    with connect(url) as client:
+        case = _as_of_now(find_case(client, case_id))
+    if as_json:
+        print_json(case)
+    else:
+        for line in _describe(case):
+            say(line)
+
+
+@cases.command()
+def claim(case_id: CaseId, url: Url = None, by: By = None, as_json: Json = False) -> None:
+    """Take a case, so that nobody else works on it."""
+    _act(url, by, as_json, lambda work: work.claim(case_id))
+
+
+@cases.command()
+def release(
+    case_id: CaseId,
+    url: Url = None,
+    force: Annotated[bool, typer.Option("--force", help="Release someone else's claim.")] = False,
+    by: By = None,
+    as_json: Json = False,
+) -> None:
+    """Give a claimed case back to the queue."""
+    _act(url, by, as_json, lambda work: work.release(case_id, force=force))
+
+
+@cases.command()
+def comment(
+    case_id: CaseId,
+    note: Annotated[str, typer.Option(help="The comment.")],
+    url: Url = None,
+    by: By = None,
+    as_json: Json = False,
+) -> None:
+    """Add a comment to a case, open or closed."""
+    _act(url, by, as_json, lambda work: work.comment(case_id, note), "Comment added. ")
+
+
+@cases.command()
+def resolve(
+    case_id: CaseId,
+    note: Annotated[str, typer.Option(help="What you did to make up for the step.")],
+    url: Url = None,
+    by: By = None,
+    as_json: Json = False,
+) -> None:
+    """Close a case as compensated. If its action has a probe, a worker then reads the real state again."""
+    _act(url, by, as_json, lambda work: work.resolve(case_id, note))
+
+
+@cases.command()
+def waive(
+    case_id: CaseId,
+    reason: Annotated[str, typer.Option(help="Why the step's effect may stay.")],
+    url: Url = None,
+    by: By = None,
+    as_json: Json = False,
+) -> None:
+    """Close a case and leave the step's effect as it is."""
+    _act(url, by, as_json, lambda work: work.waive(case_id, reason))
+
+
+@cases.command()
+def retry(case_id: CaseId, url: Url = None, by: By = None, as_json: Json = False) -> None:
+    """Have a worker try the undo again. The case reopens if that fails too."""
+    _act(url, by, as_json, lambda work: work.retry(case_id), "A worker for the app will try the undo again. ")
+
+
+def _act(url: str | None, by: str | None, as_json: bool, act: Callable[["Casework"], Case], done: str = "") -> None:
+    from rollback_ledger.casework import Casework
+    from rollback_ledger.client import local_user
+
+    with connect(url) as client:
+        case = _as_of_now(act(Casework(client, local_user() if by is None else by)))
+    if as_json:
+        print_json(case)
+    else:
+        say(f"{done}Case {case.id} is {_standing(case)}.")
+
+
+def _as_of_now(case: Case) -> Case:
+    """The ledger marks a case overdue only while a processor runs, and none may be running."""
+    late = case.outcome is None and case.due_at.timestamp() <= time.time()
+    return case.model_copy(update={"overdue": True}) if late else case
+
+
+def _standing(case: Case) -> str:
+    if case.outcome is not None:
+        return f"closed as {case.outcome}" + (f" by {case.closed_by}" if case.closed_by else "")
+    return ("open" if case.claimed_by is None else f"claimed by {case.claimed_by}") + (", overdue" * case.overdue)
+
+
+def _describe(case: Case) -> Iterator[str]:
+    yield f"Case {case.id} is {_standing(case)}."
+    yield ""
+    observed = case.observed
+    facts = {
+        "Action": f"{case.action} ({case.reversibility}) of {case.app}",
+        "Arguments": _json(case.args),
+        "Result": "none: the action may or may not have happened" if case.in_doubt else _json(case.result),
+        "Run failed": case.failure,
+        "Reason": f"{case.reason}. {case.detail}",
+        "Opened": _local(case.opened_at),
+        "Due": _local(case.due_at),
+        "Closed": case.closed_at and _local(case.closed_at),
+        "Note": case.note,
+        "Observed": observed and f"{observed.outcome} at {_local(observed.time)}. {observed.detail}".rstrip(),
+    }
+    yield from (f"{name + ':':<12}{value}" for name, value in facts.items() if value)
+    if case.outcome is None:
+        yield from ("", "Next steps:")
+        yield from (f"  {number}. {step}" for number, step in enumerate(case.next_steps, 1))
+        retrying = (
+            "" if case.reversibility is Reversibility.TRUE_SIDE_EFFECT else " Or try the undo again with `retry`."
+        )
+        yield f"Then close it with `cases resolve` or `waive`.{retrying}"
+    if case.comments:
+        yield from ("", "Comments:")
+        yield from (f"  {_local(comment.time)} {comment.by}: {comment.note}" for comment in case.comments)
+
+
+def _csv_row(case: Case) -> list[object]:
+    flattened = {
+        "next_steps": " | ".join(case.next_steps),
+        "args": _json(case.args),
+        "result": None if case.result is None else _json(case.result),
+        "observed": case.observed and case.observed.outcome,
+    }
+    return [flattened.get(column, getattr(case, column)) for column in _CSV_COLUMNS]
+
+
+def _json(value: object) -> str:
+    return to_json(value).decode()
+
+
+def _local(moment: datetime) -> str:
+    return f"{moment.astimezone():%Y-%m-%d %H:%M:%S %Z}"

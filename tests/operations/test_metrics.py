@@ -1,0 +1,183 @@
+import socket
+import subprocess
+import sys
+import threading
+
+import pytest
+
+from rollback_ledger import Catalog, InvalidInput, Ledger, LedgerError, LedgerUnavailable
+from rollback_processors.metrics import Metrics, counts, exporter, tally
+from tests.support.helpdesk import Helpdesk, failing, outcome
+from tests.support.metrics import Scrape, free_port, scrape
+from tests.support.queue import STUCK, open_desk
+from tests.support.tools import require
+from tests.support.waiting import PATIENCE, until
+
+
+def read(backend):
+    """What a process that has just started reports."""
+    with Metrics(backend) as metrics:
+        return until(lambda: (found := Scrape(metrics.render())).total("caught_up") and found)
+
+
+def test_the_numbers_are_the_ledgers_whichever_process_is_asked(url):
+    with open_desk(url, settle=0) as desk:
+        with desk.ledger.run():
+            desk.app.provision("LT-0")
+        for name in ("a", "b"):
+            with failing(desk.ledger, name):
+                desk.app.provision(name)
+            outcome(desk.ledger, name)
+        desk.person("ana").waive("a:3", "Keep it")
+        with pytest.raises(LedgerError):
+            desk.person("ben").resolve("a:3", "Too late, so it must not count")
+        found = read(desk.client.backend)
+        evidence = [fact for name in "ab" for step in desk.ledger.report(name).steps for fact in step.evidence]
+
+    assert [sample.value for sample in found.having("steps_total")] == [3, 3, 3]
+    verdicts = {(s.labels["action"], s.labels["outcome"]): s.value for s in found.having("verdicts_total") if s.value}
+    assert verdicts == {
+        ("write_audit", "reversed"): 2,
+        ("assign_policy", "reversed"): 2,
+        ("ship_laptop", "needs_human"): 2,
+    }
+    assert found.total("undo_attempts_total") == found.total("undo_attempts_total", outcome="returned") == 4
+    for result in ("applied", "reversed"):
+        assert found.total("probes_total", result=result) == sum(
+            f.kind == "read" and f.outcome == result for f in evidence
+        )
+    assert found.total("time_to_confirm_seconds_count", reversibility="stateful_external") == 2
+    assert (
+        found.total("time_to_resolve_seconds_count") == found.total("time_to_resolve_seconds_bucket", le="900.0") == 1
+    )
+    assert (found.total("open_cases", reason="irreversible"), found.total("overdue_cases")) == (1, 0)
+    assert found.total("oldest_open_case_age_seconds") > 0
+    promtool = require("promtool", "install Prometheus")
+    subprocess.run([promtool, "check", "metrics"], input=found.text, text=True, check=True)
+
+
+def test_gauges_follow_a_step_from_pending_to_overdue_to_closed(sqlite_url):
+    names, release = ("pending_confirmations", "open_cases", "overdue_cases"), threading.Event()
+    slow = STUCK | {"reverse": lambda step: release.wait(PATIENCE), "respond_within": 0.01}
+    with open_desk(sqlite_url, **slow) as desk, Metrics(desk.client.backend) as metrics:
+
+        def gauges():
+            return list(map(Scrape(metrics.render()).total, names))
+
+        with failing(desk.ledger, "hire"):
+            desk.app.assign_policy("LT-1")
+        until(lambda: gauges() == [1, 0, 0])
+        release.set()
+        until(lambda: gauges() == [0, 1, 1])
+        desk.person("ana").waive("hire:1", "It may stay")
+        assert gauges() == [0, 0, 0]
+        assert Scrape(metrics.render()).total("oldest_open_case_age_seconds") == 0
+
+
+def test_a_retraction_is_counted_and_makes_its_tag_suspect(sqlite_url):
+    with open_desk(sqlite_url, settle=0, watch_for=600, poll_every=0.05) as desk:
+        with failing(desk.ledger, "hire"):
+            desk.app.assign_policy("LT-1")
+        assert outcome(desk.ledger, "hire") == ["reversed"]
+        desk.app.policies.add("LT-1")
+        until(desk.ledger.cases)
+        with Metrics(desk.client.backend) as metrics:
+            until(lambda: Scrape(metrics.render()).total("suspect_tags", action="assign_policy", suspicion="retracted"))
+            found = Scrape(metrics.render())
+    assert found.total("retractions_total") == found.total("verdicts_total", reason="drifted") == 1
+
+
+def test_a_restart_a_checkpoint_and_a_rebuild_change_no_counter(url, monkeypatch):
+    monkeypatch.setattr(tally, "_EVENTS_PER_CHECKPOINT", 1)
+    with open_desk(url) as desk:
+        backend, case_id = desk.client.backend, desk.shipped("a")
+        with Metrics(backend) as running:
+            until(lambda: backend.queries.select("SELECT 1 FROM sqlite_master WHERE name = 'metrics_checkpoint'"))
+            desk.shipped("b")
+            desk.person("ana").waive(case_id, "Keep it")
+            before = Scrape(running.render())
+            assert (before.total("verdicts_total"), before.total("time_to_resolve_seconds_count")) == (2, 1)
+            assert read(backend).counters() == before.counters()
+            backend.rebuild()
+            until(lambda: Scrape(running.render()).counters() == before.counters())
+            assert read(backend).counters() == before.counters()
+
+
+def test_no_total_is_reported_until_all_of_history_is_counted(sqlite_url, monkeypatch):
+    monkeypatch.setattr(tally, "_PAGE", 1)
+    monkeypatch.setattr(exporter, "_SECONDS_TO_CATCH_UP", 0)
+    monkeypatch.setattr(Metrics, "_keep_counting", lambda self: None)
+    with open_desk(sqlite_url) as desk:
+        desk.shipped("a"), desk.shipped("b")
+        with Metrics(desk.client.backend) as metrics:
+            scrapes = [Scrape(metrics.render()) for _ in range(20)]
+    assert {(found.total("caught_up"), found.total("steps_total")) for found in scrapes} == {(0, None), (1, 2)}
+
+
+def test_a_copy_that_has_lost_its_log_reports_no_stale_gauge(sqlite_url, monkeypatch):
+    def unreachable():
+        raise LedgerUnavailable("The brokers are away.")
+
+    monkeypatch.setattr(exporter, "_SECONDS_BETWEEN_COUNTS", 0.01)
+    with open_desk(sqlite_url) as desk, Metrics(desk.client.backend) as metrics:
+        desk.shipped("a")
+        with monkeypatch.context() as outage:
+            outage.setattr(desk.client.backend, "sync", unreachable)
+            until(lambda: Scrape(metrics.render()).total("open_cases") is None)
+        until(lambda: Scrape(metrics.render()).total("open_cases") == 1)
+
+
+def test_a_partition_that_was_taken_away_leaves_nothing_behind(sqlite_url):
+    with open_desk(sqlite_url) as desk, Metrics() as metrics:
+        desk.shipped("a")
+        metrics.add_partition(3, desk.client.backend.queries.database)
+        metrics.note_progress(3, lag=7)
+        found = Scrape(metrics.render())
+        assert (found.total("open_cases", scope="partition", partition="3"), found.total("processor_lag")) == (1, 7)
+        metrics.drop_partition(3)
+        assert Scrape(metrics.render()).samples == []
+
+
+def test_invented_action_names_share_one_label_past_the_limit(sqlite_url, monkeypatch):
+    monkeypatch.setattr(counts, "MAX_ACTIONS", 2)
+    catalog, names = Catalog("inventive"), ['say "hi" \\', "b", "c", "d", "e"]
+    tools = [catalog.true_side_effect(name=name, next_steps=["Look."])(lambda: None) for name in names]
+    port = free_port()
+    with Ledger(catalog, sqlite_url, metrics_port=port) as ledger:
+        with failing(ledger) as run:
+            for tool in tools:
+                tool()
+        outcome(ledger, run)
+        verdicts = {sample.labels["action"]: sample.value for sample in scrape(port).having("verdicts_total")}
+    assert verdicts == {'say "hi" \\': 1, "b": 1, "(other)": 3}
+    assert scrape(port).samples == []
+
+
+def test_on_sqlite_work_that_nobody_processes_shows_as_lag(sqlite_url):
+    app, port = Helpdesk(), free_port()
+    with Ledger(app.catalog, sqlite_url, worker=False, drain=0, metrics_port=port) as ledger:
+        with failing(ledger, "hire"):
+            app.ship_laptop("1 Main St")
+        stalled = [scrape(port), scrape(port)]
+        assert [found.total("processor_lag") for found in stalled] == [1, 1]
+        [stalled_at] = {found.total("last_progress_timestamp_seconds") for found in stalled}
+        with Ledger(app.catalog, sqlite_url):
+            until(lambda: scrape(port).total("processor_lag") == 0)
+            assert scrape(port).total("last_progress_timestamp_seconds") > stalled_at
+
+
+def test_a_port_that_cannot_be_used_is_explained(sqlite_url):
+    catalog = Helpdesk().catalog
+    with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(LedgerError, match="a free port"):
+        Ledger(catalog, sqlite_url, metrics_port=taken.getsockname()[1]).__enter__()
+    with pytest.raises(InvalidInput, match="metrics port"):
+        Ledger(catalog, sqlite_url, metrics_port="9464").__enter__()
+
+
+def test_an_agent_without_metrics_does_not_load_them(sqlite_url):
+    program = f"""
+import sys, rollback_ledger as r
+with r.Ledger(r.Catalog("a"), {sqlite_url!r}) as ledger, ledger.run():
+    assert "prometheus_client" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
