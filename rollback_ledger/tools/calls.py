@@ -1,0 +1,85 @@
+"""One tool call, in terms that every framework shares."""
+
+import json
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from hashlib import blake2b
+from typing import Any
+
+from pydantic import SecretStr
+
+from rollback_producers.run import ACTION_ATTRIBUTE
+from rollback_schemas.errors import LedgerError
+from rollback_schemas.limits import MAX_NAME_LENGTH
+from rollback_schemas.reports import printable
+
+HELD_BACK = (
+    "{tool} has NOT happened yet, so it has no result. The call is recorded and held back: it will be performed "
+    "once the rest of this task has succeeded, and never if the task fails. Do not call it again."
+)
+ALREADY_RAN = "This call of {tool} has already run, and was not repeated. Its result was not kept."
+
+
+class ToolRefused(LedgerError):
+    """The tool was not run. The message says why, and is fit to return to the model."""
+
+
+class ToolError(LedgerError):
+    """A tool failed, though its framework may have turned the failure into an answer."""
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """How one framework's answers to tool calls are read and made. As it stands, it suits plain functions."""
+
+    result: Callable[[Any], Any] = lambda answer: answer
+    """What to record of an answer."""
+    error: Callable[[Any], str | None] = lambda answer: None
+    """The failure that an answer reports, if it reports one."""
+    answer: Callable[[Any], Any] = lambda result: result
+    """An answer that carries a recorded result, or a notice from the ledger."""
+    pauses: tuple[type[BaseException], ...] = ()
+    """Exceptions that steer the framework. They leave a step in doubt, but are not errors."""
+
+
+def fit_name(text: str) -> str:
+    """Make a name or id that a model invented fit the log, and keep different ones different."""
+    if 0 < len(text) <= MAX_NAME_LENGTH and text.isprintable() and text == text.strip():
+        return text
+    digest = blake2b(text.encode(errors="backslashreplace"), digest_size=8).hexdigest()
+    return f"{printable(text[:100]).strip()[:100]}…{digest}"
+
+
+def records_itself(function: object) -> bool:
+    """Whether a tool was made from a declared action, which must not be recorded a second time."""
+    return hasattr(function, ACTION_ATTRIBUTE)
+
+
+def from_text(value: Any) -> Any:
+    """Frameworks turn a tool's dict or list into JSON text. Handlers and next steps want the data."""
+    if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
+        with suppress(ValueError, RecursionError):
+            return json.loads(value)
+    return value
+
+
+def to_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def as_received(args: Mapping[str, Any], properties: object) -> dict[str, Any]:
+    """The model's arguments, with the defaults and the secrets that the tool's JSON Schema declares."""
+    received = dict(args)
+    for name, schema in properties.items() if isinstance(properties, Mapping) else ():
+        if not isinstance(schema, Mapping):
+            continue
+        is_secret = any(
+            isinstance(form, Mapping) and form.get("format") == "password"
+            for form in (schema, *schema.get("anyOf", ()))
+        )
+        if is_secret and isinstance(received.get(name), str):
+            received[name] = SecretStr(received[name])
+        elif "default" in schema:
+            received.setdefault(name, schema["default"])
+    return received

@@ -1,0 +1,210 @@
+"""One invocation of an agent as one run. Each framework's integration is a thin layer over this."""
+
+import logging
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
+from typing import Any, Self
+
+from rollback_ledger.ledger import Ledger
+from rollback_ledger.tools.calls import Dialect, fit_name
+from rollback_ledger.tools.catalog import ToolCatalog
+from rollback_ledger.tools.held import CallByName, lend_tools
+from rollback_ledger.tools.recorder import Attempt, Recorder
+from rollback_producers.clock import Duration, to_seconds
+from rollback_producers.errors import NoActiveRun, Refusal
+from rollback_producers.run import CURRENT_RUN, Run
+from rollback_producers.waiting import Waits, complete
+from rollback_schemas.errors import InvalidInput
+
+logger = logging.getLogger("rollback_ledger")
+
+DEFAULT_PAUSE_SECONDS = 86_400
+
+CURRENT_INVOCATION: ContextVar["Invocation | None"] = ContextVar("rollback_ledger_invocation", default=None)
+
+_PLAIN = Dialect()
+
+
+def tool_catalog(ledger: Ledger) -> ToolCatalog:
+    catalog = getattr(ledger, "catalog", None)
+    if not isinstance(catalog, ToolCatalog):
+        raise InvalidInput('This takes a Ledger that knows the tools\' tags, as in Ledger(load_policy("policy.toml")).')
+    return catalog
+
+
+def current_invocation(remedy: str) -> "Invocation":
+    invocation = CURRENT_INVOCATION.get()
+    if invocation is None:
+        raise NoActiveRun(f"A tool was called outside a run, so it was not run. {remedy}")
+    return invocation
+
+
+class Invocation:
+    """Records an agent's tool calls. Use it with `with` or `async with`.
+
+    Inside `ledger.run()`, `ledger.resume()` or another invocation, it joins that run. Otherwise it has its own.
+
+    Args:
+        ledger: an open ledger whose catalog is a `ToolCatalog`.
+        key: take up the run that was paused with this key, if there is one.
+        resuming: refuse to start a new run, because the agent believes that its earlier steps still stand.
+        pause_for: how long `pause` waits before the run is rolled back.
+        call_by_name: calls a tool by name, for calls that were held back before a pause.
+    """
+
+    run: Run
+
+    def __init__(
+        self,
+        ledger: Ledger,
+        *,
+        key: str | None = None,
+        resuming: bool = False,
+        pause_for: Duration = DEFAULT_PAUSE_SECONDS,
+        call_by_name: CallByName | None = None,
+    ) -> None:
+        self.tools = tool_catalog(ledger)
+        self.is_new = False
+        """Whether it started its run, as opposed to joining or resuming one."""
+        self._ledger = ledger
+        self._runtime = ledger._runtime
+        self._key = key
+        self._resuming = resuming
+        self._pause_for = to_seconds(pause_for, "pause_for")
+        self._call_by_name = call_by_name
+        self._owns_run = False
+        self._nested = False
+        self._pausing = False
+        self._context = ExitStack()
+
+    def __enter__(self) -> Self:
+        complete(self.begin(self._runtime.session.blocking))
+        self._context.enter_context(self.as_current())
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        with self._context:
+            complete(self.end(error, self._runtime.session.blocking))
+
+    async def __aenter__(self) -> Self:
+        await self.begin(self._runtime.session.suspending)
+        self._context.enter_context(self.as_current())
+        return self
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        with self._context:
+            await self.end(error, self._runtime.session.suspending)
+
+    def call(
+        self,
+        tool: str,
+        args: Mapping[str, Any],
+        execute: Callable[[], Any],
+        call_id: str | None = None,
+        dialect: Dialect = _PLAIN,
+    ) -> Any:
+        """Record a call of `tool`, which `execute` performs. Raises `ToolRefused` if the tool may not run."""
+        with self.as_current():
+            return complete(self._recorder.call(Attempt(tool, dict(args), execute, call_id, dialect, is_async=False)))
+
+    async def call_async(
+        self,
+        tool: str,
+        args: Mapping[str, Any],
+        execute: Callable[[], Awaitable[Any]],
+        call_id: str | None = None,
+        dialect: Dialect = _PLAIN,
+    ) -> Any:
+        with self.as_current():
+            return await self._recorder.call(Attempt(tool, dict(args), execute, call_id, dialect, is_async=True))
+
+    def pause(self, key: str | None = None) -> None:
+        """Pause the run when the block ends. A later invocation with the same `key` takes it up."""
+        self._pausing, self._key = True, key or self._key
+
+    # The methods below are for the integrations, and are not part of the public API.
+
+    def raise_if_failed(self) -> None:
+        """Stops an agent whose framework swallowed the error that failed its run."""
+        self._recorder.raise_if_failed()
+
+    @contextmanager
+    def as_current(self) -> Iterator[None]:
+        run_token, token = CURRENT_RUN.set(self.run), CURRENT_INVOCATION.set(self)
+        try:
+            yield
+        finally:
+            with suppress(ValueError):  # The block was left from another context, as an async generator can be.
+                CURRENT_INVOCATION.reset(token)
+                CURRENT_RUN.reset(run_token)
+
+    def leave_context(self) -> None:
+        """For a generator, so that what its reader does between items is no part of this run."""
+        self._context.close()
+
+    async def begin(self, waits: Waits) -> None:
+        run, outer = CURRENT_RUN.get(), CURRENT_INVOCATION.get()
+        if outer is not None and outer.run is run:
+            self.run, self._nested = outer.run, True
+            # Its own recorder, since a sub-agent's call ids say nothing about those of its caller.
+            self._recorder: Recorder = outer._recorder.for_sub_agent()
+            return
+        self._owns_run = run is None
+        self.run = run or await self._open_run(waits)
+        self._recorder = Recorder(self.tools, self.run, self._runtime.session)
+        if self._call_by_name is not None:
+            lend_tools(self.run, self._call_by_name)
+        try:
+            if not self.is_new:
+                self._recorder.remember(await waits.call(self._runtime.client.state, self.run.id, None))
+        except BaseException as error:
+            await self.end(error, waits)
+            raise
+
+    async def end(self, error: BaseException | None, waits: Waits) -> None:
+        if self._nested:
+            return
+        try:
+            if error is None:
+                self.raise_if_failed()
+                if self._pausing:
+                    await self.run.pause_with(self._pause_for, waits, self._key and fit_name(self._key))
+        except BaseException as failure:
+            error = failure
+            raise
+        finally:
+            if self._owns_run:
+                if error is not None:
+                    logger.warning("Run %s failed. `rollback-ledger show %s` has its rollback.", *[self.run.id] * 2)
+                await self.run.end(error, waits)
+
+    async def _open_run(self, waits: Waits) -> Run:
+        paused = [] if self._key is None else await waits.call(self._paused_runs, fit_name(self._key), None)
+        if len(paused) > 1:
+            raise Refusal(f"The runs {', '.join(paused)} wait for this same answer. Pick one with `ledger.resume(id)`.")
+        if paused:
+            run = self._ledger.resume(paused[0])
+            try:
+                await run.begin(waits)
+                return run
+            except Refusal:
+                if self._resuming:
+                    raise
+        if self._resuming:
+            raise nothing_to_resume()
+        run, self.is_new = self._ledger.run(), True
+        await run.begin(waits)
+        return run
+
+    def _paused_runs(self, key: str) -> list[str]:
+        self._runtime.backend.sync()
+        return self._runtime.backend.queries.paused_runs(self.tools.name, key)
+
+
+def nothing_to_resume() -> Refusal:
+    return Refusal(
+        "The agent was not resumed, because no paused run belongs to it. If its run failed or its pause expired, "
+        "its earlier steps are rolled back, so start the task again. To go on regardless, call it inside "
+        "`with ledger.run():`."
+    )

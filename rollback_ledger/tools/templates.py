@@ -1,0 +1,44 @@
+"""Values with placeholders such as `{args[path]}`. Unlike in next steps, a missing value is an error."""
+
+from collections.abc import Collection, Mapping
+from string import Formatter
+from typing import Any
+
+_FORMATTER = Formatter()
+
+
+def check(template: Any, roots: Collection[str]) -> None:
+    """Raise `ValueError` for a template that could never be filled in."""
+    if isinstance(template, dict | list):
+        for item in template.values() if isinstance(template, dict) else template:
+            check(item, roots)
+    elif isinstance(template, str):
+        try:
+            fields = [field for _, field, _, _ in _FORMATTER.parse(template) if field is not None]
+        except ValueError as error:
+            raise ValueError(f"in {template!r}: {error}. Double a brace that is only text") from None
+        for field in fields:
+            if field.partition("[")[0] not in roots:
+                raise ValueError(
+                    f"{{{field}}} must start with {' or '.join(roots)}, as in {{args[name]}}. "
+                    "Double a brace that is only text"
+                )
+    elif not isinstance(template, int | float):
+        raise ValueError(f"JSON cannot hold {template}. Put it in quotes")
+
+
+def fill(template: Any, values: Mapping[str, Any]) -> Any:
+    """A string that is one placeholder and nothing else becomes that value, with its type."""
+    if isinstance(template, dict):
+        return {key: fill(item, values) for key, item in template.items()}
+    if isinstance(template, list):
+        return [fill(item, values) for item in template]
+    if not isinstance(template, str):
+        return template
+    try:
+        match list(_FORMATTER.parse(template)):
+            case [("", str(field), "", None)]:
+                return _FORMATTER.get_field(field, (), values)[0]
+        return template.format_map(values)
+    except (LookupError, TypeError, AttributeError):
+        raise LookupError(f"The step has no value for {template!r}.") from None
