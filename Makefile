@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: test lint format demo kafka lock
+.PHONY: test lint format demo kafka bench bench-scale lock
 
 test: lint
 	$(BIN)/pytest -n 2 --dist loadfile
@@ -22,6 +22,17 @@ demo: $(INSTALLED)
 
 kafka: $(INSTALLED)
 	$(BIN)/python tools/kafka/broker.py
+
+bench: $(INSTALLED) .venv-peers/.installed
+	$(BIN)/python -m benchmarks.speed .venv-peers/bin/python
+
+bench-scale: $(INSTALLED)
+	$(BIN)/python -m benchmarks.scale
+
+.venv-peers/.installed: pyproject.toml | $(BIN)/uv
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .venv-peers
+	$(BIN)/uv pip install --quiet --python .venv-peers/bin/python --group bench
+	touch $@
 
 lock: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --all-extras --group dev \

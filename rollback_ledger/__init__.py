@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from rollback_ledger.ledger import Ledger
+    from rollback_ledger.subscriptions import Delivery, Subscription
     from rollback_producers.catalog import Catalog
     from rollback_producers.declaration import EXTERNAL
     from rollback_producers.errors import (
@@ -33,6 +34,7 @@ __all__ = [
     "Catalog",
     "Conflict",
     "DeclarationError",
+    "Delivery",
     "InvalidInput",
     "Ledger",
     "LedgerError",
@@ -50,6 +52,7 @@ __all__ = [
     "Seen",
     "Step",
     "StepStatus",
+    "Subscription",
     "UnknownRun",
     "current_step",
 ]
@@ -66,6 +69,7 @@ _MODULES = (
     "rollback_producers.run",
     "rollback_producers.catalog",
     "rollback_ledger.ledger",
+    "rollback_ledger.subscriptions",
 )
 
 if not TYPE_CHECKING:

@@ -56,7 +56,7 @@ class Suspending(Waits):
         if mailbox is None or mailbox.loop is not loop:
             mailbox = self._mailbox = Mailbox(loop)
         done = loop.create_future()
-        future.add_done_callback(lambda _: mailbox.post(lambda: done.done() or done.set_result(None)))
+        future.add_done_callback(lambda _: mailbox.post(lambda: None if done.done() else done.set_result(None)))
         await done
         return future.result()
 

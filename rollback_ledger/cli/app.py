@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from rollback_ledger.cli import cases, runs, serve, webhooks, workers
+from rollback_ledger.cli import cases, demo, kafka, maintenance, mcp, runs, serve, webhooks, workers
 from rollback_ledger.cli.common import Exit, complain
 from rollback_schemas.errors import InvalidInput, LedgerError
 
@@ -17,11 +17,15 @@ app = typer.Typer(
 )
 
 # A command's module imports anything heavy inside the command, so that the others start quickly.
+app.add_typer(demo.commands)
 app.add_typer(runs.commands)
 app.add_typer(cases.commands)
 app.add_typer(workers.commands)
 app.add_typer(serve.commands)
 app.add_typer(webhooks.commands)
+app.add_typer(kafka.commands)
+app.add_typer(mcp.commands)
+app.add_typer(maintenance.commands)
 
 
 def main() -> None:

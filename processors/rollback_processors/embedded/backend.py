@@ -5,7 +5,7 @@ import threading
 from concurrent.futures import Future
 
 from rollback_processors.backend import Backend, Taker
-from rollback_processors.embedded.engine import Engine
+from rollback_processors.embedded.engine import FROZEN_SECONDS, Engine
 from rollback_processors.store import Queries, Store
 from rollback_producers.clock import Clock
 from rollback_producers.errors import LedgerUnavailable
@@ -19,7 +19,6 @@ _POLL_SECONDS = 0.05
 """SQLite cannot signal another process, so this is how soon its writes are noticed."""
 _SCAN_SECONDS = 2.0
 """How often to look for probes that a dead poller had taken."""
-_FROZEN_SECONDS = 2.0
 _SECONDS_AFTER_AN_ERROR = 1.0
 _EVENTS_PER_TURN = 1_000
 
@@ -85,7 +84,7 @@ class EmbeddedBackend(Backend):
             if self._closed and not waiting:
                 return
             now = self._clock.now()
-            if now - last_seen > _FROZEN_SECONDS:
+            if now - last_seen > FROZEN_SECONDS:
                 self._engine.note_downtime()
             last_seen = now
             try:

@@ -25,6 +25,7 @@ from rollback_schemas.vocabulary import CommandKind
 
 _TIMERS_PER_TURN = 256
 _COMMANDS_PER_TURN = 256
+FROZEN_SECONDS = 2.0
 _GRACE_SECONDS = 1.0
 """After a start or a freeze, agents renew and workers claim for this long before any deadline fires."""
 
@@ -60,9 +61,12 @@ class Engine:
         watched_runs: Callable[[], list[str]] = list,
     ) -> Turn:
         """`scan` looks for commands that were left in the table, as well as handing out new ones."""
+        asked_at = self._clock.now()
         with self.store.transaction() as batch:
             # Read under the write lock, so that arrival times follow the log's order.
             now = self._clock.now()
+            if now - asked_at > FROZEN_SECONDS:
+                self.note_downtime()  # Whoever held the lock kept the agents from renewing too.
             receipts = [batch.append(event, now, body) for event, body in events]
             earliest = self._advance(batch, now) if self.decides else NEVER
             deliveries = self._hand_out(batch, now, scan or batch.changed_elsewhere)

@@ -7,6 +7,7 @@ from rollback_processors.backend import Backend
 from rollback_processors.store.queries import Need
 from rollback_processors.workers.job import Job
 from rollback_producers.catalog import Catalog
+from rollback_producers.errors import LedgerUnavailable
 from rollback_producers.journal import Author
 from rollback_producers.site import Site
 from rollback_schemas.commands import Command
@@ -35,7 +36,7 @@ class Fitting:
             return False
         action = self._catalog.find(need.action, need.reversibility)
         # A step keeps the class and method that it was recorded with, whatever the catalog says today.
-        return action is not None and action.method == need.method and need.site in (None, self._site.id)
+        return action is not None and action.method == need.method and self._is_at(need.site)
 
     def claim(self, command: Command) -> Event:
         claim = CommandClaimed(step=command.step, command=command.id, worker=self.name, lease=self.lease)
@@ -54,3 +55,9 @@ class Fitting:
         if action is None:
             raise LookupError(f"The catalog {self.app} has no action {command.action}.")
         return Job(command, action, self._backend, self._author, self._site)
+
+    def _is_at(self, site: str | None) -> bool:
+        try:
+            return site is None or site == self._site.id
+        except LedgerUnavailable:
+            return False  # A site that cannot be used is not the step's, and must not stop the other classes.

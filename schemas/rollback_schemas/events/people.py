@@ -1,5 +1,7 @@
 """Events that people cause."""
 
+from pydantic import Field
+
 from rollback_schemas.base import Name, Payload, StepNumber, Text, one_of
 from rollback_schemas.vocabulary import CaseOutcome
 
@@ -57,13 +59,17 @@ class CaseRetried(StepRequest):
     TYPE = "rollback.case.retried"
 
 
-class ImportStarted(Payload):
+class ImportMarker(Payload):
+    events: int = Field(default=0, ge=0, description="How many events the run's imported history has.")
+
+
+class ImportStarted(ImportMarker):
     """The run's next events are history: nothing is decided or sent until the import has finished."""
 
     TYPE = "rollback.import.started"
 
 
-class ImportFinished(Payload):
+class ImportFinished(ImportMarker):
     """All of the run's history has arrived."""
 
     TYPE = "rollback.import.finished"

@@ -1,0 +1,59 @@
+"""Throwaway servers on loopback, for one measurement each."""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from tools.kafka.broker import Broker
+
+COMMAND = [sys.executable, "-m", "rollback_ledger"]
+
+
+def postgres_programs() -> Path | None:
+    initdb = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
+    return None if initdb is None else Path(initdb).parent
+
+
+@contextmanager
+def postgres(programs: Path) -> Iterator[str]:
+    """With its default durability."""
+    user = "nobody" if os.geteuid() == 0 else None  # It refuses to run as root.
+    with tempfile.TemporaryDirectory() as folder:
+        if user:
+            shutil.chown(folder, user)
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = probe.getsockname()[1]
+
+        def run(program: str, *arguments: str) -> None:
+            command = [programs / program, "-D", f"{folder}/data", *arguments]
+            subprocess.run(command, user=user, cwd=folder, check=True, stdout=subprocess.DEVNULL)
+
+        run("initdb", "--username=bench", "--auth=trust")
+        run("pg_ctl", "start", "-l", f"{folder}/log", "-o", f"-h 127.0.0.1 -p {port} -k {folder}")
+        try:
+            yield f"postgresql://bench@127.0.0.1:{port}/postgres"
+        finally:
+            run("pg_ctl", "stop", "-m", "fast")
+
+
+@contextmanager
+def kafka(folder: Path) -> Iterator[str]:
+    """A broker, the topics and one processor."""
+    broker = Broker(folder / "broker")
+    url = f"kafka://{broker.address}"
+    broker.start()
+    try:
+        subprocess.run([*COMMAND, "topics", "create", "--url", url], check=True, capture_output=True)
+        with subprocess.Popen([*COMMAND, "processor", "--url", url], stdout=subprocess.DEVNULL) as processor:
+            try:
+                yield url
+            finally:
+                processor.terminate()
+    finally:
+        broker.stop()
