@@ -4,12 +4,16 @@ import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rollback_processors.backend import Backend
 from rollback_processors.embedded import EmbeddedBackend
 from rollback_producers.site import Site
 from rollback_producers.sqlite.database import Database
 from rollback_schemas.errors import InvalidInput
+
+if TYPE_CHECKING:
+    from rollback_producers.kafka.cluster import Cluster
 
 _FORMS = "Use sqlite:///relative/ledger.db, sqlite:////absolute/ledger.db or kafka://host:9092."
 
@@ -21,11 +25,15 @@ class Location:
     site: Site
     path: Path | None = None
     """The ledger file, on SQLite."""
+    cluster: "Cluster | None" = None
+    """The brokers and topics, on Kafka."""
 
     def open(self, *, decides: bool = False, create: bool = True) -> Backend:
-        """`decides` runs the embedded processor. `create` allows a ledger file that does not exist yet."""
-        if self.path is None:
-            raise InvalidInput("This version has no Kafka log.")
+        """On SQLite, `decides` runs the embedded processor, and `create` allows a file that does not exist yet."""
+        if self.cluster is not None:
+            from rollback_processors.kafka.backend import KafkaBackend
+
+            return KafkaBackend(self.cluster)
         database = Database(self.path, create=create)
         try:
             return EmbeddedBackend(self.url, database, decides=decides)
@@ -43,7 +51,7 @@ def locate(url: str | None) -> Location:
     if not isinstance(url, str):
         raise InvalidInput(f"The ledger URL must be a string, not {type(url).__name__}. {_FORMS}")
     scheme, _, rest = url.strip().partition("://")
-    shown = re.sub(r"//.*@", "//…@", url)
+    shown = re.sub(r"(?s)(?<=[?;]).+", "…", re.sub(r"(?s)(^\s*[\w+]+://)?.*@", r"\1…@", url, count=1))
     if scheme.lower() == "sqlite" and rest.startswith("/") and rest.strip("/") and "\0" not in rest:
         if rest == "/:memory:" or "?" in rest:
             raise InvalidInput(
@@ -55,6 +63,10 @@ def locate(url: str | None) -> Location:
         site = settings.site or real_path.with_name(f"{real_path.name}-site")
         return Location(f"sqlite:///{path}", Site(site), path)
     if scheme.lower() == "kafka" and rest:
+        from rollback_producers.kafka.cluster import Cluster
+        from rollback_producers.kafka.settings import KafkaSettings
+
+        cluster = Cluster(rest, KafkaSettings.read())
         state_home = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state")
-        return Location(f"kafka://{rest}", Site(settings.site or state_home / "rollback-ledger" / "site"))
+        return Location(cluster.url, Site(settings.site or state_home / "rollback-ledger" / "site"), cluster=cluster)
     raise InvalidInput(f"{shown!r} is not a ledger URL. {_FORMS}")

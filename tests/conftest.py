@@ -3,6 +3,8 @@ import subprocess
 
 import pytest
 
+from tests.support.kafka import broker, kafka, kafka_url  # noqa: F401
+
 
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch):
@@ -10,6 +12,7 @@ def isolated(tmp_path, monkeypatch):
     for name in [name for name in os.environ if name.startswith("ROLLBACK_LEDGER_")]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    monkeypatch.setenv("ROLLBACK_LEDGER_KAFKA_STATE_DIR", str(tmp_path / "kafka-state"))
     monkeypatch.chdir(tmp_path)
 
 
@@ -18,7 +21,7 @@ def sqlite_url(tmp_path):
     return f"sqlite:///{tmp_path}/ledger.db"
 
 
-@pytest.fixture(params=["sqlite"])
+@pytest.fixture(params=["sqlite", "kafka"])
 def url(request):
     """An empty ledger on each log. Tests that take this are the contract that both logs keep."""
     return request.getfixturevalue(f"{request.param}_url")

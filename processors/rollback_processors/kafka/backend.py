@@ -1,0 +1,95 @@
+"""The ledger on Kafka, as agents, workers and commands see it: a writer, and a replica that reads back."""
+
+from concurrent.futures import Future
+from contextlib import ExitStack, closing
+from functools import partial
+
+from rollback_processors.backend import Backend, Taker
+from rollback_processors.changes import Change
+from rollback_processors.kafka.dispatcher import Dispatcher
+from rollback_processors.kafka.replica import Replica
+from rollback_processors.kafka.topics import Inspector
+from rollback_processors.store import Queries
+from rollback_producers.errors import LedgerUnavailable
+from rollback_producers.journal import Receipt
+from rollback_producers.kafka.cluster import Cluster
+from rollback_producers.kafka.writer import Writer
+from rollback_schemas.envelope import Event, encode
+from rollback_schemas.events import Confirmation
+
+_SECONDS_FOR_LAST_WRITES = 2.0
+
+
+class KafkaBackend(Backend):
+    def __init__(self, cluster: Cluster) -> None:
+        """Returns once the replica has caught up, since no receipt can be given before."""
+        super().__init__()
+        self.url = cluster.url
+        self._cluster = cluster
+        self._dispatchers: dict[Taker, Dispatcher] = {}
+        self._serving: tuple[Dispatcher, ...] = ()
+        self._closed = False
+        with ExitStack() as opened:
+            inspector = opened.enter_context(closing(Inspector(cluster)))
+            self._replica = opened.enter_context(closing(Replica(cluster, inspector, self._on_batch)))
+            self._writer = opened.enter_context(closing(Writer(cluster)))
+            self.queries = Queries(self._replica.copy.database)
+            self._replica.sync()
+            self._opened = opened.pop_all()
+
+    def append(self, event: Event) -> Future[Receipt]:
+        body = encode(event)
+        self._check_open()
+        layout = self._replica.layout
+        record = layout.confirmation if self._answers_our_probe(event) else layout.event
+        future = self._replica.readback.expect(body)
+        self._writer.send(record(event.subject, body), partial(self._sent, body))
+        return future
+
+    def sync(self) -> None:
+        self._check_open()
+        self._replica.sync()
+
+    def serve(self, taker: Taker) -> None:
+        dispatcher = Dispatcher(self._cluster, self._replica, taker, self.append)
+        with self._replica.lock:
+            self._dispatchers[taker] = dispatcher
+            self._serving = tuple(self._dispatchers.values())
+            dispatcher.start(self.queries)
+
+    def stop_serving(self, taker: Taker) -> None:
+        if dispatcher := self._dispatchers.get(taker):
+            dispatcher.stop()
+            with self._replica.lock:
+                self._dispatchers.pop(taker, None)
+                self._serving = tuple(self._dispatchers.values())
+
+    def rebuild(self) -> int:
+        self.sync()
+        with self._replica.lock:
+            return self._replica.copy.store.rebuild()
+
+    def close(self) -> None:
+        for taker in list(self._dispatchers):
+            self.stop_serving(taker)
+        self._closed = True
+        self._replica.readback.drain(_SECONDS_FOR_LAST_WRITES)
+        self._opened.close()
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise LedgerUnavailable(f"The ledger {self.url} is closed. Use it inside its `with` block.")
+
+    def _answers_our_probe(self, event: Event) -> bool:
+        """Our pollers answer where outside ones do. Imported confirmations must keep their place in the ledger."""
+        data = event.data
+        return isinstance(data, Confirmation) and any(each.is_running(data.command) for each in self._serving)
+
+    def _sent(self, body: bytes, error: BaseException | None) -> None:
+        if error is not None:
+            self._replica.readback.settle(body, self._cluster.explain(error))
+
+    def _on_batch(self, changes: list[Change]) -> None:
+        for dispatcher in self._serving:
+            dispatcher.note(changes)
+        self._announce(changes)

@@ -1,0 +1,214 @@
+"""What the processor does with each partition that it owns. No threads, and nothing here waits for a broker."""
+
+import logging
+import sqlite3
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from rollback_processors.core import Moment
+from rollback_processors.core.state import NEVER
+from rollback_processors.kafka.copies import Copy
+from rollback_processors.kafka.outbox import Outbox
+from rollback_processors.kafka.records import Layout, Received
+from rollback_processors.store.store import Batch
+from rollback_producers.kafka.cluster import Cluster
+from rollback_producers.kafka.writer import Record, Writer
+from rollback_producers.sqlite.database import Database
+from rollback_schemas.envelope import Event, encode
+from rollback_schemas.errors import InvalidInput
+from rollback_schemas.events import Confirmation
+
+logger = logging.getLogger("rollback_ledger")
+
+_TIMERS_PER_TURN = 256
+_SECONDS_UNTIL_PROPOSED_AGAIN = 2.0
+_SILENCE_SECONDS = 1.0
+"""A partition that the broker has not answered for this long may be missing renewals, so nothing is decided."""
+_GRACE_SECONDS = (2.0, 15.0)
+"""After a silence, deadlines wait for as long again, within these bounds, while the others reconnect."""
+
+
+class Pulse(NamedTuple):
+    """The broker's latest answer for a partition."""
+
+    heard_at: float
+    end: int
+
+
+class Partition(ABC):
+    def __init__(self, database: Database, offset: int, cluster: Cluster, layout: Layout, writer: Writer) -> None:
+        self.database = database
+        self.offset = offset
+        """Of the next record to read."""
+        self.pulse: Pulse | None = None
+        self._layout = layout
+        self._outbox = Outbox(database, cluster, layout, writer)
+        self._committed = 0
+
+    @property
+    def lag(self) -> int | None:
+        return None if self.pulse is None else max(0, self.pulse.end - self.offset)
+
+    def is_heard(self, now: float) -> bool:
+        return self.pulse is not None and now - self.pulse.heard_at <= _SILENCE_SECONDS
+
+    def symptoms(self, now: float) -> Iterator[str]:
+        if not self.is_heard(now):
+            yield f"is not being fetched from offset {self.offset}"
+        elif self.lag:
+            yield f"has lag at offset {self.offset}"
+        if (oldest := self._outbox.oldest_cause()) is not None:
+            yield f"cannot send what follows from offset {oldest}"
+
+    def resume(self, committed: int) -> None:
+        """After each rebalance. All that follows from records before the group's offset has been sent."""
+        self.pulse = None
+        self._committed = committed
+        with self.database.writing() as connection:
+            self._outbox.drop_before(connection, committed)
+
+    def finished_before(self) -> int:
+        """The offset to commit."""
+        oldest = self._outbox.oldest_cause()
+        return max(self._committed, self.offset if oldest is None else oldest)
+
+    def wake_at(self, now: float) -> float:
+        return now if self._outbox.has_work else NEVER
+
+    @abstractmethod
+    def turn(self, now: float, records: Sequence[Received] = (), offset: int | None = None) -> None:
+        """In one transaction, take in the records before `offset` and do what is due."""
+
+    def close(self) -> None:
+        self.database.close()
+
+    def _emit(self, connection: sqlite3.Connection, cause: Received, record: Record) -> None:
+        if cause.offset >= self._committed:
+            self._outbox.add(connection, cause.offset, record)
+
+    def _reject(self, connection: sqlite3.Connection, record: Received, reason: InvalidInput) -> None:
+        origin = f"{record.topic}:{record.partition}:{record.offset}"
+        if record.offset >= self._committed:
+            logger.warning("The record at %s is a dead letter: %r", origin, str(reason))
+        self._emit(connection, record, self._layout.dead_letter(record.key, record.value, origin, str(reason)))
+
+
+class ConfirmationPartition(Partition):
+    """Forwards to the ledger. It keeps nothing: the group's offset says where to go on."""
+
+    def __init__(self, cluster: Cluster, layout: Layout, writer: Writer) -> None:
+        super().__init__(Database(None), 0, cluster, layout, writer)
+
+    def resume(self, committed: int) -> None:
+        super().resume(committed)
+        self.offset = max(self.offset, committed)
+
+    def turn(self, now: float, records: Sequence[Received] = (), offset: int | None = None) -> None:
+        with self.database.writing() as connection:
+            self._outbox.take_answers(connection)
+            for record in records:
+                try:
+                    event, body, _ = self._layout.read(record)
+                    if not isinstance(event.data, Confirmation):
+                        raise InvalidInput(f"type: this topic takes only {Confirmation.TYPE}.")
+                except InvalidInput as reason:
+                    self._reject(connection, record, reason)
+                else:
+                    self._emit(connection, record, self._layout.event(event.subject, body))
+        self.offset = offset or self.offset
+        self._outbox.send()
+
+
+class LedgerPartition(Partition):
+    """Folds its runs and proposes their decisions, which take effect when they are read back like any other event."""
+
+    def __init__(self, number: int, copy: Copy, cluster: Cluster, layout: Layout, writer: Writer) -> None:
+        super().__init__(copy.database, copy.offsets.get(number, 0), cluster, layout, writer)
+        self._number = number
+        self._copy = copy
+        self._writer = writer
+        self._next_timer = 0.0
+        self._proposed: dict[str, tuple[str, float]] = {}
+        """For each run with decisions in flight: the id of the last, and when to give up on them."""
+        self._deadlines_from = 0.0
+        with self.database.reading() as connection:
+            latest = connection.execute("SELECT arrived_at FROM events ORDER BY position DESC LIMIT 1").fetchone()
+        self._in_touch_at: float | None = latest[0] if latest else None
+
+    def wake_at(self, now: float) -> float:
+        return min(super().wake_at(now), self._next_timer if self._keep_in_touch(now, self.offset) else NEVER)
+
+    def turn(self, now: float, records: Sequence[Received] = (), offset: int | None = None) -> None:
+        offset = offset or self.offset
+        decisions: list[Event] = []
+        with self._copy.store.transaction() as batch:
+            self._outbox.take_answers(batch.connection)
+            self._fold(batch, records, now)
+            if self._keep_in_touch(now, offset):
+                due = batch.due_runs(now, _TIMERS_PER_TURN) if self._next_timer <= now else []
+                for run_id in {**batch.touched, **dict.fromkeys(due)}:
+                    decisions += self._plan(batch, run_id, now)
+            batch.flush()
+            self._next_timer = batch.next_timer()
+            if offset != self.offset:
+                Copy.save_offsets(batch.connection, {self._number: offset})
+        self.offset = offset
+        for decision in decisions:
+            self._writer.send(self._layout.event(decision.subject, encode(decision)), _proposed_again_if_lost)
+        self._outbox.send()
+
+    def close(self) -> None:
+        self._copy.close()
+
+    def _fold(self, batch: Batch, records: Sequence[Received], now: float) -> None:
+        layout, connection = self._layout, batch.connection
+        for record in records:
+            try:
+                event, body, partition = layout.read(record)
+            except InvalidInput as reason:
+                self._reject(connection, record, reason)
+                continue
+            if partition != self._number:
+                self._emit(connection, record, layout.event(event.subject, body))
+                continue
+            if self._proposed.get(event.subject, ("",))[0] == event.id:
+                del self._proposed[event.subject]
+            if batch.append(event, now, body).duplicate or record.offset < self._committed:
+                continue
+            change = batch.changes[-1]
+            if change.after.sets.active:
+                for command in change.commands():
+                    self._emit(connection, record, layout.command(command, event, record))
+            if change.after.failed:
+                for update in change.case_updates():
+                    self._emit(connection, record, layout.case(update, event))
+
+    def _plan(self, batch: Batch, run_id: str, now: float) -> tuple[Event, ...]:
+        _, give_up_at = self._proposed.get(run_id, ("", 0.0))
+        if now < give_up_at:
+            batch.set_timer(run_id, give_up_at)
+            return ()
+        self._proposed.pop(run_id, None)
+        decisions = batch.plan(run_id, Moment(now, self._deadlines_from)).decisions
+        if decisions:
+            self._proposed[run_id] = (decisions[-1].id, now + _SECONDS_UNTIL_PROPOSED_AGAIN)
+            batch.set_timer(run_id, now + _SECONDS_UNTIL_PROPOSED_AGAIN)
+        return decisions
+
+    def _keep_in_touch(self, now: float, offset: int) -> bool:
+        """Whether all that is in the partition has been read, as of just now. A gap in that starts a grace period."""
+        pulse = self.pulse
+        if pulse is None or not self.is_heard(now) or offset < pulse.end:
+            return False
+        silence = None if self._in_touch_at is None else pulse.heard_at - self._in_touch_at
+        if silence is None or silence > _SILENCE_SECONDS or not self._deadlines_from:
+            shortest, longest = _GRACE_SECONDS
+            self._deadlines_from = max(self._deadlines_from, now + min(max(silence or 0.0, shortest), longest))
+        self._in_touch_at = pulse.heard_at
+        return True
+
+
+def _proposed_again_if_lost(error: BaseException | None) -> None:
+    if error is not None:
+        logger.warning("A decision was not written, and will be made again: %r", error)

@@ -1,0 +1,197 @@
+"""Follows the whole ledger topic into a local store, and tells writers what their events did there."""
+
+import logging
+import threading
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from contextlib import ExitStack, closing
+from time import monotonic
+
+from kafka import KafkaConsumer, TopicPartition
+from kafka.errors import KafkaError, OffsetOutOfRangeError
+
+from rollback_processors.changes import Change
+from rollback_processors.kafka.copies import Copy
+from rollback_processors.kafka.records import Layout, Received
+from rollback_processors.kafka.topics import Inspector, lost_events
+from rollback_processors.store.store import Batch
+from rollback_producers.clock import Clock
+from rollback_producers.errors import LedgerUnavailable
+from rollback_producers.journal import Receipt
+from rollback_producers.kafka.cluster import Cluster, is_passing
+from rollback_schemas.errors import InvalidInput, LedgerError
+
+logger = logging.getLogger("rollback_ledger")
+
+_POLL_MS = 250
+_RECORDS_PER_BATCH = 2_000
+_SECONDS_AFTER_AN_ERROR = 1.0
+_MOST_UNREAD = 100_000
+
+
+class Readback:
+    """Events that were sent from here and have not been read yet, by their bytes."""
+
+    def __init__(self, timeout: float) -> None:
+        self._timeout = timeout
+        self._lock = threading.Condition(threading.Lock())
+        self._unread: dict[bytes, tuple[Future[Receipt], float]] = {}
+        """Oldest first."""
+
+    def expect(self, body: bytes) -> Future[Receipt]:
+        with self._lock:
+            if body not in self._unread:
+                if len(self._unread) >= _MOST_UNREAD:
+                    raise LedgerUnavailable(f"{_MOST_UNREAD:,} events are waiting for Kafka already. Slow down.")
+                future: Future[Receipt] = Future()
+                future.set_running_or_notify_cancel()
+                self._unread[body] = (future, monotonic() + self._timeout)
+            return self._unread[body][0]
+
+    def settle(self, body: bytes, outcome: Receipt | LedgerError) -> None:
+        with self._lock:
+            waiting = self._unread.pop(body, None)
+            if not self._unread:
+                self._lock.notify_all()
+        if waiting is None:
+            return
+        if isinstance(outcome, Receipt):
+            waiting[0].set_result(outcome)
+        else:
+            waiting[0].set_exception(outcome)
+
+    def give_up(self, error: Callable[[], LedgerError], *, only_overdue: bool = False) -> None:
+        now, bodies = monotonic(), []
+        with self._lock:
+            for body, (_, deadline) in self._unread.items():
+                if only_overdue and deadline > now:
+                    break
+                bodies.append(body)
+        for body in bodies:
+            self.settle(body, error())
+
+    def drain(self, timeout: float) -> None:
+        with self._lock:
+            self._lock.wait_for(lambda: not self._unread, timeout)
+
+
+class Replica:
+    def __init__(self, cluster: Cluster, inspector: Inspector, announce: Callable[[list[Change]], None]) -> None:
+        """`announce` gets each committed batch on the replica's thread, under `lock` and before its receipts."""
+        self._cluster = cluster
+        self._inspector = inspector
+        self._announce = announce
+        ledger = inspector.ledger()
+        self.layout = Layout(cluster.topics, len(ledger.ends))
+        self.readback = Readback(cluster.settings.timeout)
+        self.lock = threading.RLock()
+        """The store does not change while this is held."""
+        self._clock = Clock()
+        self._progress = threading.Condition()
+        self._trouble: LedgerUnavailable | None = None
+        self._closed = threading.Event()
+        with ExitStack() as opened:
+            self.copy = opened.enter_context(closing(Copy(cluster, ledger, "ledger")))
+            if not self.copy.offsets:
+                inspector.check_partition_count(ledger)
+            self._offsets = dict.fromkeys(range(self.layout.partitions), 0) | self.copy.offsets
+            consumer = cluster.consumer(auto_offset_reset="none", max_poll_records=_RECORDS_PER_BATCH)
+            opened.pop_all()
+        threading.Thread(target=self._follow, args=(consumer,), name="rollback-ledger-log", daemon=True).start()
+
+    def sync(self) -> None:
+        """However long the topic is, this fails only if reading it stands still for the timeout."""
+        before = self._offsets
+        ends = dict(enumerate(self._inspector.offsets(self.layout.topics.events, self.layout.partitions)))
+        if any(before[number] > end for number, end in ends.items()):
+            raise lost_events(self._cluster)
+        while not self.reach(ends, self._cluster.settings.timeout):
+            if self._offsets == before:
+                raise self._cluster.silence()
+            before = self._offsets
+
+    def reach(self, offsets: Mapping[int, int], timeout: float) -> bool:
+        """Wait until everything before these offsets is in the store."""
+
+        def reached() -> bool:
+            if all(self._offsets.get(number, offset) >= offset for number, offset in offsets.items()):
+                return True
+            if self._trouble is not None:
+                raise LedgerUnavailable(str(self._trouble))
+            return False
+
+        with self._progress:
+            return self._progress.wait_for(reached, timeout)
+
+    def close(self) -> None:
+        """The thread closes its consumer when its poll ends, which is not worth waiting for."""
+        with self.lock:
+            self._closed.set()
+            self.copy.close()
+        self._fail(LedgerUnavailable(f"The ledger {self._cluster.url} was closed before Kafka answered."))
+
+    def _follow(self, consumer: KafkaConsumer) -> None:
+        partitions = [TopicPartition(self.layout.topics.events, number) for number in self._offsets]
+        with closing(consumer):
+            consumer.assign(partitions)
+            while not self._closed.is_set():
+                try:
+                    for partition in partitions:
+                        consumer.seek(partition, self._offsets[partition.partition])
+                    while not self._closed.is_set():
+                        self._read(consumer, partitions)
+                except Exception as error:
+                    self._report(error)
+                    self._closed.wait(_SECONDS_AFTER_AN_ERROR)
+
+    def _read(self, consumer: KafkaConsumer, partitions: list[TopicPartition]) -> None:
+        self.readback.give_up(self._cluster.silence, only_overdue=True)
+        fetched: dict[TopicPartition, list[Received]] = consumer.poll(timeout_ms=_POLL_MS)
+        if fetched:
+            moved = {partition.partition: records[-1].offset + 1 for partition, records in fetched.items()}
+        else:
+            # Transaction markers take up offsets, but are not handed over as records.
+            positions = {partition.partition: consumer.position(partition, timeout_ms=0) for partition in partitions}
+            moved = {number: at for number, at in positions.items() if at and at > self._offsets[number]}
+        if not moved:
+            return
+        with self.lock:
+            if self._closed.is_set():
+                return
+            with self.copy.store.transaction() as batch:
+                now = self._clock.now()
+                outcomes = [(record.value, self._fold(batch, record, now)) for r in fetched.values() for record in r]
+                Copy.save_offsets(batch.connection, moved)
+            try:
+                self._announce(batch.changes)
+            except Exception:
+                logger.exception("A listener of the ledger failed.")
+            with self._progress:
+                self._offsets, self._trouble = self._offsets | moved, None
+                self._progress.notify_all()
+        for body, outcome in outcomes:
+            if body is not None and outcome is not None:
+                self.readback.settle(body, outcome)
+
+    def _fold(self, batch: Batch, record: Received, now: float) -> Receipt | InvalidInput | None:
+        try:
+            event, body, partition = self.layout.read(record)
+        except InvalidInput as error:
+            return error
+        return batch.append(event, now, body) if partition == record.partition else None
+
+    def _report(self, error: Exception) -> None:
+        if is_passing(error):
+            return
+        trouble = (
+            lost_events(self._cluster) if isinstance(error, OffsetOutOfRangeError) else self._cluster.explain(error)
+        )
+        if str(trouble) != str(self._trouble) and not self._closed.is_set():
+            logger.error("%s", trouble, exc_info=not isinstance(error, LedgerError | KafkaError))
+        self._fail(trouble)
+
+    def _fail(self, trouble: LedgerUnavailable) -> None:
+        with self._progress:
+            self._trouble = trouble
+            self._progress.notify_all()
+        self.readback.give_up(lambda: LedgerUnavailable(str(trouble)))

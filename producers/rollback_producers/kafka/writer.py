@@ -1,0 +1,92 @@
+"""Sends records in order, and never makes its caller wait."""
+
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from functools import lru_cache, partial
+from queue import SimpleQueue
+from time import monotonic
+from typing import NamedTuple
+
+from kafka import KafkaProducer
+from kafka.errors import KafkaError, MessageSizeTooLargeError
+from kafka.partitioner import murmur2
+
+from rollback_producers.errors import LedgerUnavailable
+from rollback_producers.kafka.cluster import Cluster, is_passing
+
+Headers = list[tuple[str, bytes]]
+Done = Callable[[BaseException | None], None]
+"""Gets `None` once every in-sync replica has the record. After an error, it may or may not have been written."""
+
+
+class Record(NamedTuple):
+    topic: str
+    key: bytes | None
+    value: bytes
+    headers: Headers
+    partition: int | None = None
+
+
+@lru_cache(maxsize=4_096)
+def partition_of(key: bytes, partitions: int) -> int:
+    """As the Java client's default partitioner has it."""
+    hashed: int = murmur2(key)
+    return (hashed & 0x7FFFFFFF) % partitions
+
+
+class Writer:
+    """Safe from any thread, but not across a fork. It has a thread because kafka-python's `send` can block."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._producer = cluster.producer()
+        self._spoiled: KafkaProducer | None = None
+        self._queue: SimpleQueue[tuple[Record, Done, float] | None] = SimpleQueue()
+        self._closed = False
+        self._thread = threading.Thread(target=self._loop, name="rollback-ledger-writer", daemon=True)
+        self._thread.start()
+
+    def send(self, record: Record, done: Done) -> None:
+        """The caller bounds how many are in flight."""
+        self._queue.put((record, done, monotonic() + self._cluster.settings.timeout))
+
+    def close(self) -> None:
+        """Drops what has not been sent yet."""
+        self._closed = True
+        self._queue.put(None)
+        self._thread.join(timeout=1)
+
+    def _loop(self) -> None:
+        while (item := self._queue.get()) is not None and not self._closed:
+            record, done, deadline = item
+            try:
+                if monotonic() > deadline:
+                    raise self._cluster.silence()
+                self._send(record, done)
+            except (KafkaError, LedgerUnavailable) as error:
+                self._answered(self._producer, done, error)
+        _discard(self._producer)
+
+    def _send(self, record: Record, done: Done) -> None:
+        if self._producer is self._spoiled:
+            self._producer, spoiled = self._cluster.producer(), self._producer
+            _discard(spoiled)
+        producer = self._producer
+        sent = producer.send(record.topic, record.value, record.key, record.headers, record.partition)
+        sent.add_both(partial(self._answered, producer, done))
+
+    def _answered(self, producer: KafkaProducer, done: Done, answer: object) -> None:
+        if not isinstance(answer, BaseException):
+            done(None)
+            return
+        if not (is_passing(answer) or isinstance(answer, MessageSizeTooLargeError | LedgerUnavailable)):
+            self._spoiled = producer  # After some errors an idempotent producer refuses everything.
+        done(answer)
+
+
+def _discard(producer: KafkaProducer) -> None:
+    # With records unsent, `close` only raises, and they would still be written whenever the broker came back.
+    producer._sender.force_close()
+    with suppress(KafkaError):
+        producer.close(timeout=1)

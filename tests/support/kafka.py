@@ -1,0 +1,112 @@
+"""A real Apache Kafka broker for each test process, and a fresh ledger on it for each test."""
+
+import multiprocessing
+import os
+import signal
+import uuid
+from contextlib import closing
+
+import pytest
+
+from tests.support.tools import require
+from tests.support.waiting import PATIENCE, until
+from tools.kafka.broker import HOW_TO_INSTALL, Broker
+
+# Each processor is a process of its own, forked from one that has already imported Faust.
+_processes = multiprocessing.get_context("forkserver")
+_processes.set_forkserver_preload(["rollback_ledger.locations", "rollback_processors.kafka.processor", __name__])
+
+_SMALL_AND_QUICK_TO_DELETE = {"log.index.size.max.bytes": "65536", "log.segment.delete.delay.ms": "1000"}
+
+
+def new_broker(folder, secured=(), properties=None):
+    require("java", HOW_TO_INSTALL)
+    require("mvn", HOW_TO_INSTALL)
+    return Broker(folder, secured=secured, properties=_SMALL_AND_QUICK_TO_DELETE | (properties or {}))
+
+
+class KafkaLedger:
+    """Topics under a prefix of their own."""
+
+    def __init__(self, address):
+        self.url = f"kafka://{address}/t{uuid.uuid4().hex[:12]}"
+        self.topics = self.cluster.topics
+        self._processors = []
+
+    @property
+    def cluster(self):
+        from rollback_ledger.locations import locate
+
+        return locate(self.url).cluster
+
+    def create_topics(self, partitions=2):
+        from rollback_processors.kafka.topics import create_topics
+
+        create_topics(self.cluster, partitions)
+        return self
+
+    def start_processor(self, **environment):
+        """Returns the `multiprocessing.Process` once it is ready."""
+        ready, announce = _processes.Pipe(duplex=False)
+        process = _processes.Process(target=_run_processor, args=(self.url, os.environ | environment, announce))
+        process.start()
+        self._processors.append(process)
+        until(lambda: ready.poll() or process.exitcode is not None, 2 * PATIENCE)
+        assert process.exitcode is None, "the processor ended before it was ready"
+        return process
+
+    def records(self, topic):
+        """All that is in the topic now."""
+        from kafka import TopicPartition
+
+        from rollback_processors.kafka.topics import Inspector
+
+        with closing(Inspector(self.cluster)) as inspector:
+            ends = inspector.offsets(topic, len(inspector.require([topic])[topic]["partitions"]))
+        records = []
+        with closing(self.cluster.consumer()) as consumer:
+            consumer.assign([TopicPartition(topic, number) for number in range(len(ends))])
+            while any(consumer.position(key) < ends[key.partition] for key in consumer.assignment()):
+                records += [record for batch in consumer.poll(timeout_ms=200).values() for record in batch]
+        return records
+
+    def stop_processors(self):
+        for process in self._processors:
+            process.kill()
+            process.join()
+
+
+def _run_processor(url, environment, announce):
+    from rollback_ledger.locations import locate
+    from rollback_processors.kafka.processor import run_processor
+
+    os.environ.clear()
+    os.environ.update(environment)
+    run_processor(locate(url).cluster, lambda: announce.send("ready"))
+
+
+@pytest.fixture(scope="session")
+def broker(tmp_path_factory):
+    """Shared, so a test that stops or secures a broker starts its own with `new_broker`."""
+    broker = new_broker(tmp_path_factory.mktemp("broker"))
+    broker.start()
+    yield broker
+    broker.stop(signal.SIGKILL)
+
+
+@pytest.fixture
+def kafka(broker, isolated):
+    """A `KafkaLedger` with no topics and no processor yet."""
+    ledger = KafkaLedger(broker.address)
+    cluster = ledger.cluster
+    yield ledger
+    ledger.stop_processors()
+    with closing(cluster.admin()) as admin:
+        admin.delete_topics(list(ledger.topics.all), raise_errors=False)
+
+
+@pytest.fixture
+def kafka_url(kafka):
+    """An empty ledger, with a Faust processor running."""
+    kafka.create_topics().start_processor()
+    return kafka.url
