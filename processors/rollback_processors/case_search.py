@@ -27,36 +27,60 @@ class CaseFilter(NamedTuple):
     claimed_by: str | None = None
     due_before: float | None = None
     """Only open cases are due."""
+    reversibility: str | None = None
 
 
-_OPEN = "status = 'needs_human'"
-_MOST_URGENT, _LATEST = "due_at", "closed_at DESC"
+CaseKey = tuple[float, str, int]
+"""A case's place in a listing: its due or closing time, its run id and its step number."""
+
+
+class _Section(NamedTuple):
+    index: str
+    condition: str
+    sorted_by: str
+    descending: bool = False
+
+
+_OPEN = _Section("open_cases", "status = 'needs_human'", "due_at")
+_CLOSED = _Section("closed_cases", "closed_at IS NOT NULL", "closed_at", descending=True)
 _SECTIONS = {
-    Showing.OPEN: [(_OPEN, _MOST_URGENT)],
-    Showing.UNCLAIMED: [(f"{_OPEN} AND claimed_by IS NULL", _MOST_URGENT)],
-    Showing.CLAIMED: [(f"{_OPEN} AND claimed_by IS NOT NULL", _MOST_URGENT)],
-    Showing.CLOSED: [("closed_at IS NOT NULL", _LATEST)],
-    Showing.ALL: [(_OPEN, _MOST_URGENT), ("closed_at IS NOT NULL", _LATEST)],
+    Showing.OPEN: [_OPEN],
+    Showing.UNCLAIMED: [_OPEN._replace(condition=f"{_OPEN.condition} AND claimed_by IS NULL")],
+    Showing.CLAIMED: [_OPEN._replace(condition=f"{_OPEN.condition} AND claimed_by IS NOT NULL")],
+    Showing.CLOSED: [_CLOSED],
+    Showing.ALL: [_OPEN, _CLOSED],
 }
 
 
 def find_cases(queries: "Queries", wanted: CaseFilter, limit: int | None = None) -> list[Case]:
     """Open cases come most urgent first, and then closed ones, latest first."""
+    return queries.cases(list(dict.fromkeys(key[1:] for key in case_keys(queries, wanted, limit))))
+
+
+def case_keys(
+    queries: "Queries", wanted: CaseFilter, limit: int | None = None, after: CaseKey | None = None
+) -> list[CaseKey]:
+    """`after` is the previous page's last key. It cannot page through `Showing.ALL`, which has two orders."""
     filters = {
         "app = ?": wanted.app,
         "action = ?": wanted.action,
+        "reversibility = ?": wanted.reversibility,
         "reason = ?": wanted.reason,
         "run_id = ?": wanted.run_id,
         "claimed_by = ?": wanted.claimed_by,
         "closed_at IS NULL AND due_at <= ?": wanted.due_before,
     }
     used = {clause: value for clause, value in filters.items() if value is not None}
-    keys: list[tuple[object, ...]] = []
-    for section, order in _SECTIONS[wanted.status]:
+    keys: list[CaseKey] = []
+    for index, condition, column, descending in _SECTIONS[wanted.status]:
+        source = f"steps INDEXED BY {index}" if wanted.run_id is None else "steps"
+        direction, past = ("DESC", "<") if descending else ("ASC", ">")
+        paging = [] if after is None else [f"({column}, run_id, number) {past} (?, ?, ?)"]
         keys += queries.select(
-            f"""SELECT run_id, number FROM steps WHERE {" AND ".join([section, *used])}
-            ORDER BY {order}, run_id, number LIMIT ?""",
+            f"""SELECT {column}, run_id, number FROM {source} WHERE {" AND ".join([condition, *used, *paging])}
+            ORDER BY {column} {direction}, run_id {direction}, number {direction} LIMIT ?""",
             *used.values(),
+            *(after or ()),
             -1 if limit is None else limit - len(keys),
         )
-    return queries.cases(list(dict.fromkeys(keys)))
+    return keys
