@@ -1,0 +1,110 @@
+"""Appends staged history to a ledger, so that nothing which it had finished is done again."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from hashlib import blake2b
+from itertools import chain, islice
+from typing import NamedTuple
+
+from rollback_ledger.history.exporting import MARKERS
+from rollback_ledger.history.staging import Staged
+from rollback_processors.backend import Backend
+from rollback_producers.clock import Clock
+from rollback_producers.errors import LedgerUnavailable, Refusal
+from rollback_schemas.envelope import Event, wrap
+from rollback_schemas.events import ImportFinished, ImportStarted, Intent
+
+_SOURCE = "rollback-ledger/import"
+_RUNS_AT_ONCE = 500
+_RUNS_NAMED = 10
+
+
+@dataclass
+class Imported:
+    runs: int = 0
+    events: int = 0
+    already_present: int = 0
+    """Events."""
+    skipped: list[str] = field(default_factory=list)
+    """Runs that the ledger has with another history."""
+    unfinished: list[str] = field(default_factory=list)
+    """Imported runs that were still running, paused or rolling back."""
+    sites: list[str] = field(default_factory=list)
+    """Where the file-state steps of the imported runs were performed."""
+
+
+class _Work(NamedTuple):
+    run_id: str
+    present: int
+    total: int
+
+
+def import_history(staged: Staged, backend: Backend, *, skip_different: bool = False) -> Imported:
+    result = Imported()
+    backend.sync()
+    work = [todo for run_id in staged.run_ids() if (todo := _compare(staged, backend, run_id, result))]
+    if result.skipped and not skip_different:
+        raise Refusal(
+            f"{backend.url} already has another history for: {name_runs(result.skipped)}. Nothing was imported. "
+            "Import into an empty ledger, or leave those runs out with --skip-different."
+        )
+    try:
+        _append(backend, (chain([_marker(ImportStarted, w)], staged.events(w.run_id, w.present)) for w in work))
+        result.unfinished = [w.run_id for w in work if (s := backend.queries.status(w.run_id)) and not s.settled]
+        # Last of all, since an undo that history left open must see the other runs at its resource.
+        _append(backend, (iter([_marker(ImportFinished, todo)]) for todo in work))
+    except LedgerUnavailable as error:
+        raise LedgerUnavailable(f"The import was interrupted. Run it again to finish it. {error}") from None
+    result.runs, result.events = len(work), sum(todo.total - todo.present for todo in work)
+    return result
+
+
+def name_runs(run_ids: list[str]) -> str:
+    more = f" and {len(run_ids) - _RUNS_NAMED} more" if len(run_ids) > _RUNS_NAMED else ""
+    return ", ".join(map(repr, run_ids[:_RUNS_NAMED])) + more
+
+
+def _compare(staged: Staged, backend: Backend, run_id: str, result: Imported) -> _Work | None:
+    """What is left to import of one run. One history must be the beginning of the other."""
+    theirs = list(staged.events(run_id))
+    ours: list[Event] = []
+    promised = 0
+    for change in backend.queries.timeline(run_id):
+        if not isinstance(change.event.data, MARKERS):
+            ours.append(change.event)
+        elif change.after.importing:
+            promised = getattr(change.event.data, "events", 0)
+        else:
+            promised = 0
+    if any(one != other for one, other in zip(ours, theirs, strict=False)):
+        result.skipped.append(run_id)
+        return None
+    if promised > len(theirs):
+        raise Refusal(
+            f"An import of a longer history of run {run_id!r} was interrupted. Run that import again. "
+            "Nothing was imported."
+        )
+    result.already_present += min(len(ours), len(theirs))
+    if len(ours) >= len(theirs) and not promised:
+        return None
+    sites = {event.data.site for event in theirs if isinstance(event.data, Intent) and event.data.site}
+    result.sites += sorted(sites.difference(result.sites))
+    return _Work(run_id, min(len(ours), len(theirs)), len(theirs))
+
+
+def _marker(kind: type[ImportStarted | ImportFinished], work: _Work) -> Event:
+    """Its id follows from the history, so that a repeated import repeats no marker."""
+    event_id = blake2b(f"{kind.TYPE}\n{work.run_id}\n{work.total}".encode(), digest_size=12).hexdigest()
+    data = kind.model_validate({"events": work.total})
+    return wrap(data, id=event_id, source=_SOURCE, run_id=work.run_id, time=Clock().now())
+
+
+def _append(backend: Backend, runs: Iterable[Iterator[Event]]) -> None:
+    """Many runs at once, but one event of each: a failed write must not leave a gap with later events behind it."""
+    waiting = iter(runs)
+    active: list[Iterator[Event]] = []
+    while active := [*active, *islice(waiting, _RUNS_AT_ONCE - len(active))]:
+        sent = [(run, backend.append(event)) for run in active if (event := next(run, None)) is not None]
+        for _, receipt in sent:
+            receipt.result()
+        active = [run for run, _ in sent]
