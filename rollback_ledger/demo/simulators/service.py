@@ -21,13 +21,16 @@ _KEEP_ALIVE_SECONDS = 600
 class Simulators:
     def __init__(self) -> None:
         self.app = app = FastAPI(openapi_url=None)
-        self.tenant = app.state.tenant = Tenant()
-        self.vendor = app.state.vendor = vendor.Vendor()
-        self.faults = app.state.faults = list[Fault]()
+        self.reset()
         for router in (graph.routes, graph.sign_in, vendor.routes, backstage.routes):
             app.include_router(router)
         app.add_api_route("/healthz", lambda: {"status": "ok"})
         app.exception_handler(Rejected)(lambda _, rejection: rejection.response())
+
+    def reset(self) -> None:
+        self.tenant = self.app.state.tenant = Tenant()
+        self.vendor = self.app.state.vendor = vendor.Vendor()
+        self.faults = self.app.state.faults = list[Fault]()
 
     @contextmanager
     def serving(self, host: str = "127.0.0.1", port: int = 0) -> Iterator[str]:
