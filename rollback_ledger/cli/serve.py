@@ -1,6 +1,7 @@
 """`serve` and `token`."""
 
 import os
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
 
@@ -28,16 +29,24 @@ def serve(
             envvar="ROLLBACK_LEDGER_ALLOWED_HOSTS", metavar="NAME", help="A name that callers reach this server by."
         ),
     ] = None,
+    webhooks: Annotated[
+        Path | None,
+        typer.Option(envvar="ROLLBACK_LEDGER_WEBHOOKS", metavar="FILE", help="Also send webhooks to these endpoints."),
+    ] = None,
 ) -> None:
     """Serve the console, the HTTP API and metrics until stopped. On SQLite this also runs the processor."""
     from rollback_ledger.server.running import check_exposure, serving
+    from rollback_ledger.webhooks import read_endpoints, sending
 
     known = load_tokens(tokens, os.environ.get(TOKENS_VARIABLE, ""))
     check_exposure(host, known, allow_host or ())
-    with (
-        connect(url, decides=True, create=True) as client,
-        serving(client.backend, host=host, port=port, tokens=known, allowed_hosts=allow_host or ()) as address,
-    ):
+    endpoints = None if webhooks is None else read_endpoints(webhooks)
+    with ExitStack() as stack:
+        client = stack.enter_context(connect(url, decides=True, create=True))
+        server = serving(client.backend, host=host, port=port, tokens=known, allowed_hosts=allow_host or ())
+        address = stack.enter_context(server)
+        if endpoints is not None:
+            stack.enter_context(sending(url, endpoints))
         stop = stop_signal()
         say(f"Serving {client.backend.url} at {address}")
         say(f"{'Callers need a token' if known else 'Anyone on this machine can use it'}. Stop it with Ctrl-C.")

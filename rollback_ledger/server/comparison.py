@@ -84,7 +84,7 @@ _Judgement = tuple[Agreement, str]
 
 def _judge(step: StepState, read: Evidence | None, order: Order, superseded: bool) -> _Judgement:
     if step.method is Method.UNDO:
-        return Agreement.NO_PROBE, "Its undo is trusted. Nothing reads the result back."
+        return Agreement.NO_PROBE, "Nothing reads its real state, so its undo is taken on trust."
     if not step.can_probe:
         return Agreement.NO_PROBE, "Nothing can read its real state."
     if read is None:

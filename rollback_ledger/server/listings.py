@@ -3,7 +3,7 @@
 import base64
 import time
 from datetime import datetime
-from typing import Annotated, Any, Generic, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 from pydantic_core import to_json
@@ -17,15 +17,12 @@ from rollback_schemas.commands import Command
 from rollback_schemas.errors import InvalidInput
 from rollback_schemas.vocabulary import CaseReason, CommandKind, Reversibility, RunStatus, StepStatus
 
-_Item = TypeVar("_Item")
-
 _RUN_KEY: TypeAdapter[Any] = TypeAdapter(tuple[Annotated[int, Field(ge=0, lt=2**63)]])
 _CASE_KEY: TypeAdapter[Any] = TypeAdapter(tuple[float, Name, StepNumber])
 _COMMAND_KEY: TypeAdapter[Any] = TypeAdapter(tuple[Name, StepNumber])
 
 
-class Page(BaseModel, Generic[_Item]):
-    items: list[_Item]
+class Page(BaseModel):
     next: str | None = Field(description="Pass this as `cursor` for the next page. It is null on the last.")
 
 
@@ -66,12 +63,24 @@ class RunSummary(BaseModel):
     steps: dict[StepStatus, int] = Field(description="How many steps have each status.")
 
 
+class RunPage(Page):
+    items: list[RunSummary]
+
+
+class CasePage(Page):
+    items: list[Case]
+
+
+class CommandPage(Page):
+    items: list[Command]
+
+
 class Listings:
     def __init__(self, queries: Queries, histories: Histories) -> None:
         self._queries = queries
         self._histories = histories
 
-    def runs(self, wanted: RunFilter) -> Page[RunSummary]:
+    def runs(self, wanted: RunFilter) -> RunPage:
         """Newest first."""
         rows, cursor = self._page(
             "SELECT position, run_id, app, status, started_at FROM runs WHERE {} ORDER BY position DESC",
@@ -95,9 +104,9 @@ class Listings:
             )
             for _, run_id, app, status, started_at in rows
         ]
-        return Page(items=items, next=cursor)
+        return RunPage(items=items, next=cursor)
 
-    def cases(self, wanted: CaseFilter) -> Page[Case]:
+    def cases(self, wanted: CaseFilter) -> CasePage:
         """Open ones most urgent first, closed ones latest first."""
         closed = wanted.status == "closed"
         if closed:
@@ -129,9 +138,9 @@ class Listings:
             step = run.steps[number]
             if step.case is not None and (step.case.outcome is not None) == closed:
                 items.append(case_of(run, step, step.case))
-        return Page(items=items, next=cursor)
+        return CasePage(items=items, next=cursor)
 
-    def external_probes(self, wanted: CommandFilter) -> Page[Command]:
+    def external_probes(self, wanted: CommandFilter) -> CommandPage:
         rows, cursor = self._page(
             "SELECT run_id, number FROM commands WHERE kind = 'external' AND {} ORDER BY run_id, number",
             {
@@ -144,7 +153,7 @@ class Listings:
         )
         # The step may have moved on to its undo since its row was read.
         commands = (self._queries.open_command(run_id, number) for run_id, number in rows)
-        return Page(items=[c for c in commands if c is not None and c.kind == CommandKind.PROBE], next=cursor)
+        return CommandPage(items=[c for c in commands if c is not None and c.kind == CommandKind.PROBE], next=cursor)
 
     def _page(
         self, query: str, filters: dict[str, tuple[object, ...]], limit: int, key_columns: int

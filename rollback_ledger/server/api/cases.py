@@ -7,7 +7,7 @@ from pydantic import Field
 
 from rollback_ledger.casework import Casework, find_case
 from rollback_ledger.server.api.parameters import Body, CaughtUp, Operator, Reader, StepId
-from rollback_ledger.server.listings import CaseFilter, Page
+from rollback_ledger.server.listings import CaseFilter, CasePage
 from rollback_ledger.server.services import Shared
 from rollback_schemas.base import Text
 from rollback_schemas.cases import Case
@@ -35,7 +35,7 @@ Work = Annotated[Casework, Depends(_casework)]
 
 
 @router.get("/cases")
-def list_cases(wanted: Annotated[CaseFilter, Query()], caller: Reader, services: CaughtUp) -> Page[Case]:
+def list_cases(wanted: Annotated[CaseFilter, Query()], caller: Reader, services: CaughtUp) -> CasePage:
     """Open cases most urgent first, or closed ones latest first. Roles: viewer, operator."""
     return services.listings.cases(wanted)
 

@@ -4,17 +4,16 @@ import asyncio
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field
 from starlette.concurrency import run_in_threadpool
 
 from rollback_ledger.server.access import Caller
 from rollback_ledger.server.api.intake import admit, check_words
 from rollback_ledger.server.api.parameters import Agent, CaughtUp, Poller, Publisher
-from rollback_ledger.server.listings import CommandFilter, Page
+from rollback_ledger.server.listings import CommandFilter, CommandPage
 from rollback_ledger.server.services import Services, Shared
 from rollback_schemas import events
 from rollback_schemas.base import Name, Text
-from rollback_schemas.commands import Command
 from rollback_schemas.envelope import CONTENT_TYPE, Event
 from rollback_schemas.limits import check_name
 from rollback_schemas.vocabulary import RunStatus
@@ -32,7 +31,7 @@ class Receipt(BaseModel):
 class Answer(events.Confirmation):
     """What a probe saw, in a read made after its command was fetched."""
 
-    model_config = {"extra": "forbid", "strict": True}  # noqa: RUF012
+    model_config = ConfigDict(extra="forbid", strict=True, defer_build=False)
 
     run_id: Name
 
@@ -77,7 +76,7 @@ def get_resource_use(resource: Annotated[Text, Query()], caller: Agent, services
 
 
 @router.get("/probes")
-def list_probes(wanted: Annotated[CommandFilter, Query()], caller: Poller, services: CaughtUp) -> Page[Command]:
+def list_probes(wanted: Annotated[CommandFilter, Query()], caller: Poller, services: CaughtUp) -> CommandPage:
     """The open probe commands of actions that leave the reading to an outside poller. Role: poller."""
     return services.listings.external_probes(wanted)
 

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Query
 from rollback_ledger.casework import Casework
 from rollback_ledger.server.api.parameters import Body, CaughtUp, Operator, Reader, ReaderOrAgent, RunId, StepId
 from rollback_ledger.server.comparison import Comparison
-from rollback_ledger.server.listings import Page, RunFilter, RunSummary
+from rollback_ledger.server.listings import RunFilter, RunPage
 from rollback_ledger.server.services import Shared
 from rollback_processors.audit import Audit
 from rollback_processors.preview import PlannedStep, preview_of
@@ -25,7 +25,7 @@ class Rollback(Body):
 
 
 @router.get("/runs")
-def list_runs(wanted: Annotated[RunFilter, Query()], caller: Reader, services: CaughtUp) -> Page[RunSummary]:
+def list_runs(wanted: Annotated[RunFilter, Query()], caller: Reader, services: CaughtUp) -> RunPage:
     """Newest first. Roles: viewer, operator."""
     return services.listings.runs(wanted)
 

@@ -15,6 +15,16 @@ router = APIRouter()
 
 Act = Literal["claim", "release", "force-release", "comment", "resolve", "waive", "retry"]
 
+_DONE: dict[Act, str] = {
+    "claim": "is yours",
+    "release": "is free again",
+    "force-release": "is free again",
+    "comment": "has your comment",
+    "resolve": "is closed as compensated",
+    "waive": "is closed as waived",
+    "retry": "is being retried",
+}
+
 
 @router.post("/case")
 def act_on_case(
@@ -27,17 +37,20 @@ def act_on_case(
 ) -> Response:
     work = Casework(services.client, caller.name)
     request.state.draft = note = note.replace("\r\n", "\n")
-    do, done = {
-        "claim": (lambda: work.claim(case), "is yours"),
-        "release": (lambda: work.release(case), "is free again"),
-        "force-release": (lambda: work.release(case, force=True), "is free again"),
-        "comment": (lambda: work.comment(case, note), "has your comment"),
-        "resolve": (lambda: work.resolve(case, note), "is closed as compensated"),
-        "waive": (lambda: work.waive(case, note), "is closed as waived"),
-        "retry": (lambda: work.retry(case), "is being retried"),
-    }[act]
-    do()
-    return _done(request, f"Case {case} {done}.", case_link(case))
+    match act:
+        case "claim":
+            work.claim(case)
+        case "release" | "force-release":
+            work.release(case, force=act == "force-release")
+        case "comment":
+            work.comment(case, note)
+        case "resolve":
+            work.resolve(case, note)
+        case "waive":
+            work.waive(case, note)
+        case "retry":
+            work.retry(case)
+    return _done(request, f"Case {case} {_DONE[act]}.", case_link(case))
 
 
 @router.post("/check")
@@ -53,4 +66,4 @@ def roll_back(request: Request, caller: FormOperator, services: Shared, run: For
 
 
 def _done(request: Request, message: str, page: str) -> Response:
-    return RedirectResponse(page, 303) if wants_page(request) else JSONResponse({"detail": message})
+    return RedirectResponse(page, 303) if wants_page(request) else JSONResponse({"detail": message, "page": page})

@@ -17,11 +17,12 @@ from rollback_ledger.server.overview import CONFIRM_BOUNDS
 from rollback_ledger.server.services import SOURCE, Services, Shared
 from rollback_processors.core import StepState, evolve
 from rollback_processors.preview import preview_of
+from rollback_processors.timeline import Entry
 from rollback_processors.views import case_of
 from rollback_schemas.cases import Case
 from rollback_schemas.envelope import explain, wrap
 from rollback_schemas.errors import InvalidInput
-from rollback_schemas.events import CaseRetried, CheckRequested
+from rollback_schemas.events import CaseRetried, CheckRequested, CommandClaimed, CommandIssued
 from rollback_schemas.events.people import StepRequest
 from rollback_schemas.limits import step_id
 from rollback_schemas.vocabulary import RunStatus
@@ -69,10 +70,20 @@ def queue(request: Request, session: Visitor, services: Shared) -> Response:
 
 
 @router.get("/case")
-def case(request: Request, session: Visitor, services: Shared, id: str, events: _PageNumber = 1) -> Response:
+def case(
+    request: Request, session: Visitor, services: Shared, id: str, events: _PageNumber = 1, commands: bool = False
+) -> Response:
     history, step = services.histories.of_case(id)
-    entries = _slice([entry for entry in history.timeline if entry.step == step.number], events, _ENTRIES_PER_PAGE)
-    return _page(request, services, "case.html", run=history.run, step=_view(services, history, step), entries=entries)
+    entries = _entries([entry for entry in history.timeline if entry.step == step.number], events, commands)
+    return _page(
+        request,
+        services,
+        "case.html",
+        run=history.run,
+        step=_view(services, history, step),
+        entries=entries,
+        commands=commands,
+    )
 
 
 @router.get("/runs")
@@ -83,7 +94,13 @@ def runs(request: Request, session: Visitor, services: Shared) -> Response:
 
 @router.get("/run")
 def run(
-    request: Request, session: Visitor, services: Shared, id: str, steps: _PageNumber = 1, events: _PageNumber = 1
+    request: Request,
+    session: Visitor,
+    services: Shared,
+    id: str,
+    steps: _PageNumber = 1,
+    events: _PageNumber = 1,
+    commands: bool = False,
 ) -> Response:
     history = services.histories.of(id)
     numbers = _slice(sorted(history.run.steps), steps, _STEPS_PER_PAGE)
@@ -93,7 +110,8 @@ def run(
         "run.html",
         run=history.run,
         steps=numbers._replace(items=[_view(services, history, history.run.steps[n]) for n in numbers.items]),
-        entries=_slice(history.timeline, events, _ENTRIES_PER_PAGE),
+        entries=_entries(history.timeline, events, commands),
+        commands=commands,
         preview=None if history.run.failed else preview_of(history.run),
     )
 
@@ -145,6 +163,12 @@ def _filter(request: Request, model: type[_Filter], **defaults: object) -> _Filt
         return model.model_validate({**defaults, **given})
     except ValidationError as error:
         raise InvalidInput(explain(error)) from None
+
+
+def _entries(timeline: list[Entry], number: int, commands: bool) -> Slice:
+    """Each read has its command, so those would double the list while adding little."""
+    shown = [entry for entry in timeline if commands or entry.type not in (CommandIssued.TYPE, CommandClaimed.TYPE)]
+    return _slice(shown, number, _ENTRIES_PER_PAGE)
 
 
 def _slice(items: list[Any], number: int, size: int) -> Slice:

@@ -99,8 +99,11 @@ async function follow() {
 
 let toastTimer;
 
-function toast(text, failed) {
+function toast(text, { failed = false, page } = {}) {
   byId("toast").textContent = text;
+  if (page && !location.href.includes(page)) {
+    byId("toast").append(Object.assign(document.createElement("a"), { href: page, textContent: "View" }));
+  }
   byId("toast").classList.toggle("failed", failed);
   clearTimeout(toastTimer);
   toastTimer = setTimeout(() => (byId("toast").textContent = ""), failed ? 3 * TOAST_MS : TOAST_MS);
@@ -115,11 +118,12 @@ document.addEventListener("submit", async (event) => {
   const body = new URLSearchParams(new FormData(form, event.submitter));
   const sendsNote = !event.submitter?.formNoValidate;
   try {
-    const { detail } = await (await ask(form.action, { method: "POST", body })).json();
+    const { detail, page } = await (await ask(form.action, { method: "POST", body })).json();
     if (sendsNote) form.reset();
-    toast(detail, false);
+    toast(detail, { page });
   } catch (error) {
-    toast(error.answered ? error.message : "No answer came, so this may or may not have been recorded.", true);
+    const text = error.answered ? error.message : "No answer came, so this may or may not have been recorded.";
+    toast(text, { failed: true });
   }
   await refresh().catch(() => {}); // `follow` reports a server that is away.
   form.removeAttribute("aria-busy");

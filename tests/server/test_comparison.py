@@ -1,0 +1,97 @@
+"""Reported beside observed: red exactly when a read contradicts what was said."""
+
+import pytest
+
+from rollback_ledger import Ledger, Seen
+from tests.support.helpdesk import Helpdesk, failing, outcome
+from tests.support.http import HttpRun, ok
+from tests.support.waiting import until
+
+
+def compared(server, run_id="r"):
+    """The first step's row, once no read is awaited."""
+    return until(lambda: (row := ok(server.viewer.get(f"/runs/{run_id}/comparison"))[0])["checking"] is False and row)
+
+
+def check(server, run_id="r"):
+    ok(server.dana.post(f"/steps/{run_id}:1/check"), 202)
+    return brief(compared(server, run_id))
+
+
+def brief(row):
+    return row["reported"], row["observed"] and row["observed"]["outcome"], row["agreement"]
+
+
+def test_a_verdict_matches_until_the_effect_returns(either_server):
+    server, app = either_server, Helpdesk(settle=0)
+    with Ledger(app.catalog, server.url) as ledger:
+        with failing(ledger, "r"):
+            app.assign_policy("LT-1")
+            app.write_audit("line")
+            app.ship_laptop("1 Main St")
+        outcome(ledger, "r")
+        assert [brief(row) for row in ok(server.viewer.get("/runs/r/comparison"))] == [
+            ("reversed", "reversed", "match"),
+            ("reversed", None, "no_probe"),
+            ("needs_human", None, "no_probe"),
+        ]
+        assert "no probe" in ok(server.dana.post("/steps/r:3/check"), 409)["detail"]
+        assert check(server) == ("reversed", "reversed", "match")
+        app.policies.add("LT-1")
+        assert check(server)[1:] == ("applied", "mismatch")
+        until(lambda: brief(compared(server)) == ("needs_human", "applied", "mismatch"))
+
+
+def test_a_later_run_on_the_same_resource_is_no_mismatch(server):
+    app = Helpdesk(settle=0)
+    with Ledger(app.catalog, server.url) as ledger:
+        with failing(ledger, "r"):
+            app.assign_policy("LT-1")
+        outcome(ledger, "r")
+        with ledger.run("again"):
+            app.assign_policy("LT-1")
+        assert check(server) == ("reversed", "applied", "inconclusive")
+        assert brief(compared(server, "again")) == ("applied", None, "not_read")
+        assert check(server, "again") == ("applied", "applied", "match")
+        app.policies.clear()
+        assert check(server, "again") == ("applied", "reversed", "mismatch")
+
+
+def test_a_persons_answer_is_judged_only_by_reads_that_follow_it(server):
+    app = Helpdesk(reverse=lambda step: None, settle=0, confirm_within=1, attempts=1)
+    with Ledger(app.catalog, server.url) as ledger:
+        with failing(ledger, "r"):
+            app.assign_policy("LT-1")
+        assert outcome(ledger, "r") == ["needs_human/unconfirmed"]
+        assert check(server) == ("needs_human", "applied", "mismatch")
+        assert "reverse call reported success" in compared(server)["explanation"]
+
+    ok(server.dana.post("/cases/r:1/resolve", json={"note": "Removed by hand."}))
+    waiting = ok(server.viewer.get("/runs/r/comparison"))[0]
+    assert (*brief(waiting), waiting["checking"]) == ("compensated", "applied", "inconclusive", True)
+
+    with Ledger(app.catalog, server.url) as ledger:
+        assert check(server) == ("compensated", "applied", "mismatch")
+        app.policies.clear()
+        assert check(server) == ("compensated", "reversed", "match")
+        with ledger.run("again"):
+            app.assign_policy("LT-1")
+        assert check(server) == ("compensated", "applied", "inconclusive")
+
+
+def test_a_read_ordered_before_an_answer_says_nothing_about_it(server):
+    HttpRun(server.agent, "r").step("add", "stateful_external", method="external", prior="unknown").fail()
+    ok(server.dana.post("/steps/r:1/check"), 202)
+    [early] = ok(server.poller.get("/probes"))["items"]
+    ok(server.dana.post("/cases/r:1/resolve", json={"note": "Removed by hand."}))
+    ok(server.poller.post("/confirmations", json={"run_id": "r", "step": 1, "command": early["id"], "seen": "applied"}))
+    assert brief(ok(server.viewer.get("/runs/r/comparison"))[0]) == ("compensated", "applied", "inconclusive")
+
+
+@pytest.mark.parametrize(("seen", "settle"), [("unknown", 0), (Seen.CHANGED, 0), (Seen.REVERSED, 3600)])
+def test_a_read_that_proves_nothing_is_not_red(server, seen, settle):
+    HttpRun(server.agent, "r").step("add", "stateful_external", method="external", terms={"settle": settle})
+    ok(server.dana.post("/steps/r:1/check"), 202)
+    [command] = ok(server.poller.get("/probes"))["items"]
+    ok(server.poller.post("/confirmations", json={"run_id": "r", "step": 1, "command": command["id"], "seen": seen}))
+    assert brief(compared(server)) == ("applied", seen, "inconclusive")

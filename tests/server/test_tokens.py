@@ -1,0 +1,46 @@
+import pytest
+
+from rollback_ledger.server.tokens import Role, Token, add_token, digest_of, load_tokens
+from rollback_schemas.errors import InvalidInput
+
+SECRET = "0123456789abcdef"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_file_is_read_and_added_to_however_it_was_saved(tmp_path, encoding):
+    path = tmp_path / "tokens"
+    text = f"# Staff: on call\r\n\r\n Zoë B : Operator : {SECRET}  # until: May\r\nci:agent:SHA256:{'AB' * 32}"
+    path.write_bytes(text.encode(encoding))
+    secret = add_token(path, "dashboard", Role.VIEWER)
+    assert load_tokens(path) == [
+        Token("Zoë B", Role.OPERATOR, digest_of(SECRET)),
+        Token("ci", Role.AGENT, "ab" * 32),
+        Token("dashboard", Role.VIEWER, digest_of(secret)),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "problem"),
+    [
+        ("# nobody\n", "holds no token"),
+        (SECRET, "line 1 must look like NAME:ROLE:SECRET"),
+        (f"\na:{SECRET}:operator", "line 2: the role must be one of agent, poller, operator, viewer"),
+        ("a:operator:short", "line 1: the secret must be 16"),
+        ("a:operator:sha256:0123456789abcdef0123", "line 1: the secret must be 16"),
+        (f"a:viewer:{SECRET}\nb:operator:{SECRET}", "line 2 has the same secret as"),
+    ],
+)
+def test_a_mistake_names_its_line_and_never_the_secret(tmp_path, text, problem):
+    (tmp_path / "tokens").write_text(text)
+    with pytest.raises(InvalidInput, match=problem) as caught:
+        load_tokens(tmp_path / "tokens")
+    assert SECRET not in str(caught.value)
+
+
+def test_adding_a_token_leaves_any_other_file_alone(tmp_path):
+    (tmp_path / "notes").write_text("not tokens")
+    with pytest.raises(InvalidInput, match="line 1"):
+        add_token(tmp_path / "notes", "ci", Role.AGENT)
+    with pytest.raises(InvalidInput, match="colon"):
+        add_token(tmp_path / "tokens", "a:operator", Role.AGENT)
+    assert (tmp_path / "notes").read_text() == "not tokens"
