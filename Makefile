@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: test lint format demo kafka bench bench-scale lock
+.PHONY: test lint format demo kafka schemas simulate chaos bench bench-scale lock
 
 test: lint
 	$(BIN)/pytest -n 2 --dist loadfile
@@ -22,6 +22,16 @@ demo: $(INSTALLED)
 
 kafka: $(INSTALLED)
 	$(BIN)/python tools/kafka/broker.py
+
+schemas: $(INSTALLED)
+	$(BIN)/python schemas/generate.py
+
+simulate: $(INSTALLED)
+	$(BIN)/python -m tests.simulation --runs 100000
+
+chaos: $(INSTALLED)
+	$(BIN)/python -m tests.chaos --log sqlite
+	$(BIN)/python -m tests.chaos --log kafka
 
 bench: $(INSTALLED) .venv-peers/.installed
 	$(BIN)/python -m benchmarks.speed .venv-peers/bin/python

@@ -1,5 +1,6 @@
 """CloudEvents 1.0 in structured JSON: the envelope around every event and message."""
 
+from math import isfinite
 from typing import Any, Literal
 
 from pydantic import Field, SerializeAsAny, ValidationError
@@ -62,11 +63,13 @@ def decode(body: bytes | str) -> Event:
     """Read an event that comes from outside, or raise `InvalidInput` naming what is wrong with it."""
     _check_size(len(body))
     raw = _parse(body)
-    _check_nesting(raw, MAX_NESTING + _ENVELOPE_LEVELS)
+    _check_values(raw, MAX_NESTING + _ENVELOPE_LEVELS)
     event = _validate(raw)
     check_name(event.subject, "run id (subject)")
     if isinstance(event.data, Command | CaseUpdate):
         raise InvalidInput(f"type: {event.type} is a message from the processor, not a ledger event.")
+    if len(body) > MAX_EVENT_BYTES // 8:
+        encode(event)  # Written again, with its defaults, it must still fit.
     return event
 
 
@@ -113,12 +116,14 @@ def _check_size(size: int) -> None:
         )
 
 
-def _check_nesting(value: dict[str, Any] | list[Any], levels: int) -> None:
+def _check_values(value: dict[str, Any] | list[Any], levels: int) -> None:
     if levels == 0:
         raise _too_deep()
     for item in value.values() if isinstance(value, dict) else value:
         if isinstance(item, dict | list):
-            _check_nesting(item, levels - 1)
+            _check_values(item, levels - 1)
+        elif isinstance(item, float) and not isfinite(item):
+            raise InvalidInput("The event holds a number that is too large for JSON readers. Write it as a string.")
 
 
 def _too_deep() -> LimitExceeded:
