@@ -35,7 +35,7 @@ CaseKey = tuple[float, str, int]
 
 
 class _Section(NamedTuple):
-    index: str
+    index_name: str
     condition: str
     sorted_by: str
     descending: bool = False

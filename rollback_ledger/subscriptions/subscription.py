@@ -75,7 +75,7 @@ class Subscription:
             raise Refusal("This Subscription is already open. Share it, or make another.")
         if self._location.path is not None:
             self._open = SqliteFeed(self._location.path, self.name)
-        else:
+        elif self._location.cluster is not None:
             from rollback_ledger.subscriptions.kafka_feed import KafkaFeed
 
             self._open = KafkaFeed(self._location.cluster, self.name)

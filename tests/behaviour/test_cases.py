@@ -84,7 +84,7 @@ def test_a_resolved_case_is_probed_again_and_the_read_stands_beside_the_answer(u
         until(lambda: find_case(desk.client, case_id).observed.time > resolved_at)
         case = find_case(desk.client, case_id)
         assert (case.outcome, case.observed.outcome) == ("compensated", real_state)
-        assert outcome(desk.ledger, "hire") == ["compensated/unconfirmed"]
+        assert outcome(desk.ledger, "hire") == ["compensated/undo_failed"]
 
 
 def test_a_retry_reopens_the_case_until_it_earns_reversed(url):
@@ -92,7 +92,7 @@ def test_a_retry_reopens_the_case_until_it_earns_reversed(url):
         case_id, ana = desk.stuck("hire"), desk.person("ana")
         first = find_case(desk.client, case_id)
         ana.retry(case_id)
-        assert outcome(desk.ledger, "hire") == ["needs_human/unconfirmed"]
+        assert outcome(desk.ledger, "hire") == ["needs_human/undo_failed"]
         assert find_case(desk.client, case_id).opened_at > first.opened_at
 
         desk.app.policies.clear()

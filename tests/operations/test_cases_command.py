@@ -47,7 +47,7 @@ def test_filters_choose_and_order_cases(sqlite_url):
     assert listed("--status", "claimed") == listed("--claimed-by", "ana") == listed("--run", "b") == [taken]
     assert listed("--status", "closed") == [retried, waived]
     assert listed("--status", "ALL", "--limit", "4") == [late, free, taken, retried]
-    assert listed("--overdue") == listed("--reason", "unconfirmed") == listed("--action", "assign_policy") == [late]
+    assert listed("--overdue") == listed("--reason", "undo_failed") == listed("--action", "assign_policy") == [late]
     assert listed("--app", "' OR 1=1 --") == []
 
 

@@ -58,7 +58,12 @@ def test_the_numbers_are_the_ledgers_whichever_process_is_asked(url):
 
 def test_gauges_follow_a_step_from_pending_to_overdue_to_closed(sqlite_url):
     names, release = ("pending_confirmations", "open_cases", "overdue_cases"), threading.Event()
-    slow = STUCK | {"reverse": lambda step: release.wait(PATIENCE), "respond_within": 0.01}
+
+    def refuse_later(step):
+        release.wait(PATIENCE)
+        STUCK["reverse"](step)
+
+    slow = STUCK | {"reverse": refuse_later, "respond_within": 0.01}
     with open_desk(sqlite_url, **slow) as desk, Metrics(desk.client.backend) as metrics:
 
         def gauges():

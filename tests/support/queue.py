@@ -30,7 +30,11 @@ class Desk:
         return f"{run_id}:1"
 
 
-STUCK = {"reverse": lambda step: None, "settle": 0, "attempts": 1, "confirm_within": 0.3}
+def _refuse(step):
+    raise PermissionError("the policy is locked")
+
+
+STUCK = {"reverse": _refuse, "settle": 0, "attempts": 1}
 
 
 @contextmanager
