@@ -1,10 +1,12 @@
 """A real Apache Kafka broker for each test process, and a fresh ledger on it for each test."""
 
+import json
 import multiprocessing
 import os
 import signal
 import uuid
 from contextlib import closing
+from datetime import UTC, datetime
 
 import pytest
 
@@ -16,19 +18,23 @@ from tools.kafka.broker import HOW_TO_INSTALL, Broker
 _processes = multiprocessing.get_context("forkserver")
 _processes.set_forkserver_preload(["rollback_ledger.locations", "rollback_processors.kafka.processor", __name__])
 
-_SMALL_AND_QUICK_TO_DELETE = {"log.index.size.max.bytes": "65536", "log.segment.delete.delay.ms": "1000"}
+_PROPERTIES = {
+    "log.index.size.max.bytes": "65536",
+    "log.segment.delete.delay.ms": "1000",
+}
 
 
 def new_broker(folder, secured=(), properties=None):
     require("java", HOW_TO_INSTALL)
     require("mvn", HOW_TO_INSTALL)
-    return Broker(folder, secured=secured, properties=_SMALL_AND_QUICK_TO_DELETE | (properties or {}))
+    return Broker(folder, secured=secured, properties=_PROPERTIES | (properties or {}))
 
 
 class KafkaLedger:
     """Topics under a prefix of their own."""
 
     def __init__(self, address):
+        self.address = address
         self.url = f"kafka://{address}/t{uuid.uuid4().hex[:12]}"
         self.topics = self.cluster.topics
         self._processors = []
@@ -70,10 +76,45 @@ class KafkaLedger:
                 records += [record for batch in consumer.poll(timeout_ms=200).values() for record in batch]
         return records
 
+    def messages(self, topic):
+        return [json.loads(record.value) for record in self.records(topic)]
+
+    def publish(self, topic, key, value, partition=None, **options):
+        """As another language's program would: with librdkafka, and its own partitioner."""
+        from confluent_kafka import Producer
+
+        producer = Producer({"bootstrap.servers": self.address, "message.max.bytes": 2**22, **options})
+        errors = []
+        value = json.dumps(value) if isinstance(value, dict) else value
+        where = {} if partition is None else {"partition": partition}
+        producer.produce(topic, value, key, on_delivery=lambda error, _: errors.append(error), **where)
+        producer.flush(PATIENCE)
+        assert errors == [None]
+
+    def members(self, group):
+        """Of a consumer group that is not rebalancing."""
+        with closing(self.cluster.admin()) as admin:
+            described = admin.describe_groups([group])[group]
+        return len(described["members"]) if described["group_state"] == "Stable" else 0
+
+    def group_lag(self, group, topic):
+        from rollback_processors.kafka.topics import Inspector
+
+        with closing(Inspector(self.cluster)) as inspector:
+            ends = inspector.offsets(topic, len(inspector.require([topic])[topic]["partitions"]))
+            committed = inspector.admin.list_group_offsets(group)[group]
+        return sum(ends) - sum(max(0, at.offset) for key, at in committed.items() if key.topic == topic)
+
     def stop_processors(self):
         for process in self._processors:
             process.kill()
             process.join()
+
+
+def cloud_event(run_id, kind, /, **data):
+    """An event as a program that has none of our code writes it."""
+    envelope = {"specversion": "1.0", "id": uuid.uuid4().hex, "source": "outsider", "subject": run_id}
+    return envelope | {"type": f"rollback.{kind}", "time": datetime.now(UTC).isoformat(), "data": data}
 
 
 def _run_processor(url, environment, announce):

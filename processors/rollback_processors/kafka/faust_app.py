@@ -228,7 +228,7 @@ class _Consumer(driver.Consumer):
             await self.sleep(timeout)
             return
         if not self.flow_active:
-            await self.wait(self.can_resume_flow)
+            await self.wait(self.can_resume_flow.wait())
         app.reader.heard(pulses)
         for batch in batches:
             yield batch.partition, _Parcel(batch, app.consumer_generation_id)

@@ -81,6 +81,8 @@ class Lane:
         self._unfinished.clear()
         self._committed.clear()
         consumer.subscribe([self._topic])
+        # A leader that joins before it knows the topic assigns nothing to anyone.
+        consumer.partitions_for_topic(self._topic)
         commit_at = 0.0
         while not self._stopped.is_set():
             self._deliver(consumer.poll(timeout_ms=_POLL_MS))

@@ -28,6 +28,7 @@ logger = logging.getLogger("rollback_ledger")
 
 _TICK_SECONDS = 0.1
 _COMMIT_SECONDS = 1.0
+_LAG_SECONDS = 1.0
 _SECONDS_FOR_LAST_COMMIT = 2.0
 _SECONDS_TO_STOP = 5.0
 
@@ -81,6 +82,7 @@ class Processor:
             self._follow_assignments(),
             self._keep_time(),
             self._keep_committing(),
+            self._mind_the_lag(),
             watchdog.run(),
         )
         tasks = [asyncio.create_task(self._guard(job)) for job in jobs]
@@ -120,12 +122,7 @@ class Processor:
 
     def fetched(self, batch: Fetched) -> None:
         partition = (self._owned or {}).get(batch.partition)
-        if partition is None:
-            return
-        if batch.start > partition.offset:
-            self._assignment_changed.set()  # A batch went missing, so seek again.
-            return
-        if batch.end > partition.offset:
+        if partition is not None and batch.start <= partition.offset < batch.end:
             partition.turn(time.time(), [each for each in batch.records if each.offset >= partition.offset], batch.end)
             self._report_progress(batch.partition, partition)
             self._wake.set()
@@ -205,12 +202,22 @@ class Processor:
         if self._metrics is not None and isinstance(partition, LedgerPartition):
             self._metrics.note_progress(key.partition, partition.lag or 0)
 
+    async def _mind_the_lag(self) -> None:
+        """Lag that stands still means that Faust dropped a batch, as it may around a rebalance. So seek again."""
+        behind: set[tuple[TP, int]] = set()
+        while True:
+            await asyncio.sleep(_LAG_SECONDS)
+            heard = {key: each for key, each in (self._owned or {}).items() if each.is_heard(time.time())}
+            was_behind, behind = behind, {(key, each.offset) for key, each in heard.items() if each.lag}
+            if behind & was_behind:
+                self._assignment_changed.set()
+            for key, partition in heard.items():
+                if partition.lag == 0:
+                    self._report_progress(key, partition)
+
     async def _keep_committing(self) -> None:
         while True:
             await asyncio.sleep(_COMMIT_SECONDS)
-            for key, partition in (self._owned or {}).items():
-                if partition.lag == 0 and partition.is_heard(time.time()):
-                    self._report_progress(key, partition)
             await self._commit(self._owned or {})
 
     async def _commit(self, owned: Mapping[TP, Partition]) -> None:

@@ -26,7 +26,7 @@ class KafkaSettings(BaseSettings):
     """For local copies of the ledger. They can be deleted, and are then read from the topic again."""
     timeout: float = Field(default=30, ge=1, le=3_600)
     """Seconds until a read or write gives up. A shorter outage of the brokers raises no error."""
-    session_timeout: float = Field(default=10, ge=1, le=1_800)
+    session_timeout: float = Field(default=10, ge=1, le=3_600)
     """Seconds until a dead processor's or worker's partitions go to another."""
 
     security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = "PLAINTEXT"

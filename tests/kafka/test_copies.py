@@ -1,0 +1,71 @@
+"""Agents' local copies of the ledger, threads and forks."""
+
+import multiprocessing
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from rollback_ledger import Ledger
+from rollback_ledger.cli.common import connect
+from rollback_producers.errors import LedgerUnavailable
+from tests.support.helpdesk import Helpdesk, failing, outcome
+from tests.support.waiting import PATIENCE, until
+
+
+def arrivals(client):
+    """An event that was read from the topic again would have a later one."""
+    return [arrived_at for _, _, arrived_at, _ in client.backend.queries.events()]
+
+
+def test_a_second_opening_reads_only_what_is_new(kafka, tmp_path):
+    url = kafka.create_topics().url
+    with Ledger(Helpdesk().catalog, url) as ledger, ledger.run("first"):
+        pass
+    with connect(url) as first:
+        known = arrivals(first)
+        with connect(url) as beside:
+            assert arrivals(beside) == known
+            assert beside.backend.queries.database.path != first.backend.queries.database.path
+    with connect(url) as later:
+        assert (len(known), arrivals(later)) == (2, known)
+    assert {path.stat().st_mode & 0o077 for path in (tmp_path / "kafka-state").glob("*")} == {0}
+
+
+def test_a_state_folder_that_cannot_be_used_is_named(kafka, tmp_path):
+    (tmp_path / "kafka-state").touch()
+    with (
+        pytest.raises(LedgerUnavailable, match="Set ROLLBACK_LEDGER_KAFKA_STATE_DIR"),
+        connect(kafka.create_topics().url),
+    ):
+        pass
+
+
+def test_threads_and_forked_children_share_one_ledger(kafka_url):
+    app = Helpdesk()
+
+    def work(run_id):
+        with failing(ledger, run_id):
+            app.write_audit(run_id)
+
+    with Ledger(app.catalog, kafka_url) as ledger, ThreadPoolExecutor(8) as pool:
+        children = [multiprocessing.get_context("fork").Process(target=work, args=(f"child-{n}",)) for n in range(3)]
+        threads = pool.map(work, [f"thread-{number}" for number in range(24)])
+        for child in children:
+            child.start()
+        list(threads)
+        for child in children:
+            child.join(PATIENCE)
+        assert [child.exitcode for child in children] == [0, 0, 0]
+        runs = [f"child-{number}" for number in range(3)] + [f"thread-{number}" for number in range(24)]
+        assert [outcome(ledger, run_id) for run_id in runs] == [["reversed"]] * 27
+    assert len(app.undone) == 27
+
+
+def test_closing_leaves_no_thread_behind(kafka_url):
+    app, before = Helpdesk(), set(threading.enumerate())
+    with Ledger(app.catalog, kafka_url) as ledger:
+        with failing(ledger) as run:
+            app.provision()
+        outcome(ledger, run)
+    until(lambda: set(threading.enumerate()) <= before)

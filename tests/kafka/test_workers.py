@@ -1,0 +1,129 @@
+"""Who gets which command."""
+
+import threading
+from contextlib import ExitStack, closing
+from itertools import count
+
+from rollback_ledger import Catalog, Ledger, Seen
+from rollback_ledger.cli.common import connect
+from rollback_ledger.locations import locate
+from rollback_processors.workers import Worker
+from rollback_producers.kafka.writer import partition_of
+from rollback_producers.threads import HandlerThreads
+from tests.support.helpdesk import Helpdesk, failing, outcome
+from tests.support.kafka import cloud_event
+from tests.support.waiting import PATIENCE, until
+
+
+def test_apps_on_one_cluster_never_take_each_others_commands(kafka_url):
+    ours, theirs = Helpdesk("ours"), Helpdesk("theirs")
+    with Ledger(theirs.catalog, kafka_url) as other, Ledger(ours.catalog, kafka_url, worker=False) as agent:
+        with failing(agent) as run:
+            ours.assign_policy("LT-1")
+        with failing(other) as other_run:
+            theirs.assign_policy("LT-2")
+        assert outcome(other, other_run) == ["reversed"]
+        assert (ours.policies, theirs.undone) == ({"LT-1"}, ["assign_policy"])
+        with Ledger(ours.catalog, kafka_url):
+            assert outcome(agent, run) == ["reversed"]
+    assert (ours.undone, theirs.undone) == (["assign_policy"], ["assign_policy"])
+
+
+def test_a_file_is_undone_only_at_its_own_site(kafka_url, monkeypatch, tmp_path):
+    here, there = Helpdesk(), Helpdesk()
+    monkeypatch.setenv("ROLLBACK_LEDGER_SITE", str(tmp_path / "there"))
+    with Ledger(there.catalog, kafka_url) as elsewhere:
+        monkeypatch.setenv("ROLLBACK_LEDGER_SITE", str(tmp_path / "here"))
+        with Ledger(here.catalog, kafka_url, worker=False) as agent, failing(agent) as run:
+            here.write_audit("hired")
+        with failing(elsewhere) as later:
+            there.write_audit("moved")
+        assert outcome(elsewhere, later) == ["reversed"]
+        with Ledger(here.catalog, kafka_url):
+            assert outcome(elsewhere, run) == ["reversed"]
+    assert (here.undone, there.undone) == (["write_audit"], ["write_audit"])
+
+
+def test_a_superseded_or_forged_command_is_not_run(kafka, kafka_url):
+    app, topic = Helpdesk(), kafka.topics.commands("file_state")
+    with Ledger(app.catalog, kafka_url) as ledger:
+        with failing(ledger, "first"):
+            app.write_audit("first")
+        assert outcome(ledger, "first") == ["reversed"]
+        (old,) = until(lambda: kafka.records(topic))
+        group = f"{kafka.topics.prefix}.undo/helpdesk/{kafka.messages(topic)[0]['data']['site']}"
+        until(lambda: kafka.members(group) and kafka.group_lag(group, topic) == 0)
+
+        producer = kafka.cluster.producer()
+        producer.send(topic, old.value, old.key, old.headers).get(PATIENCE)
+        producer.close()
+        forged = kafka.messages(topic)[0]["data"] | {"id": "forged"}
+        kafka.publish(topic, "first", cloud_event("first", "command", **forged))
+        kafka.publish(topic, None, b"junk")
+        until(lambda: kafka.group_lag(group, topic) == 0)
+    assert app.undone == ["write_audit"]
+
+
+def test_pollers_share_the_probes_and_commit_only_finished_commands(kafka, kafka_url):
+    reads, release = [], threading.Event()
+
+    def declare(poller):
+        catalog = Catalog("fleet")
+
+        def read(step):
+            reads.append((poller, step.run_id))
+            if step.run_id == "slow" and poller != "worker":
+                release.wait(PATIENCE)
+            # The worker's own read is unknown, so each step needs a probe command.
+            return None if poller == "worker" else Seen.CHANGED
+
+        @catalog.stateful_external(reverse=lambda step: None, probe=read, settle=0, creates=True, timeout=300)
+        def enrol(device: str) -> None: ...
+
+        return catalog, enrol
+
+    def serve(catalog, kind):
+        client, threads = stack.enter_context(connect(kafka_url)), stack.enter_context(closing(HandlerThreads()))
+        worker = Worker(
+            catalog, client.backend, client.author, locate(kafka_url).site, threads, kinds=[kind], lease=300
+        )
+        worker.open()
+        stack.callback(worker.close, 0)
+
+    def roll_back(run_id):
+        with failing(agent, run_id):
+            enrol(run_id)
+
+    def pollers_of(run_id):
+        return [poller for poller, read in reads if read == run_id and poller != "worker"]
+
+    group, topic = f"{kafka.topics.prefix}.probe/fleet", kafka.topics.commands("stateful_external")
+    catalog, enrol = declare("worker")
+    with Ledger(catalog, kafka_url, worker=False) as agent, ExitStack() as stack:
+        serve(catalog, "undo")
+        serve(declare("first")[0], "probe")
+        serve(declare("second")[0], "probe")
+        serial = count()
+
+        def is_read_once():
+            roll_back(run_id := f"warm-up-{next(serial)}")
+            outcome(agent, run_id)
+            return kafka.members(group) == 2 and len(pollers_of(run_id)) == 1
+
+        until(is_read_once)
+        runs = [f"run-{number}" for number in range(12)]
+        for run_id in runs:
+            roll_back(run_id)
+        assert [outcome(agent, run_id) for run_id in runs] == [["needs_human/conflict"]] * 12
+        assert {tuple(pollers_of(run_id)) for run_id in runs} == {("first",), ("second",)}
+        assert len(kafka.records(kafka.topics.confirmations)) >= 12
+
+        roll_back("slow")
+        until(lambda: pollers_of("slow"))
+        roll_back("later")
+        outcome(agent, "later")
+        same_partition = [r for r in kafka.records(topic) if r.partition == partition_of(b"slow", 2)]
+        held = [record.key for record in same_partition][::-1].index(b"slow") + 1
+        until(lambda: kafka.group_lag(group, topic) == held)
+        release.set()
+        until(lambda: kafka.group_lag(group, topic) == 0)
