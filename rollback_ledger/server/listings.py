@@ -3,13 +3,15 @@
 import base64
 import time
 from datetime import datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 from pydantic_core import to_json
 
 from rollback_ledger.server.histories import Histories
+from rollback_processors import case_search
 from rollback_processors.store import Queries
+from rollback_processors.store.tables import Row
 from rollback_processors.views import case_of
 from rollback_schemas.base import Name, StepNumber, utc
 from rollback_schemas.cases import Case
@@ -17,9 +19,11 @@ from rollback_schemas.commands import Command
 from rollback_schemas.errors import InvalidInput
 from rollback_schemas.vocabulary import CaseReason, CommandKind, Reversibility, RunStatus, StepStatus
 
-_RUN_KEY: TypeAdapter[Any] = TypeAdapter(tuple[Annotated[int, Field(ge=0, lt=2**63)]])
-_CASE_KEY: TypeAdapter[Any] = TypeAdapter(tuple[float, Name, StepNumber])
-_COMMAND_KEY: TypeAdapter[Any] = TypeAdapter(tuple[Name, StepNumber])
+_Key = TypeVar("_Key")
+
+_RUN_KEY = TypeAdapter(tuple[Annotated[int, Field(ge=0, lt=2**63)]])
+_CASE_KEY = TypeAdapter(tuple[float, Name, StepNumber])
+_COMMAND_KEY = TypeAdapter(tuple[Name, StepNumber])
 
 
 class Page(BaseModel):
@@ -108,30 +112,14 @@ class Listings:
 
     def cases(self, wanted: CaseFilter) -> CasePage:
         """Open ones most urgent first, closed ones latest first."""
-        closed = wanted.status == "closed"
-        if closed:
-            query = """SELECT closed_at, run_id, number FROM steps INDEXED BY closed_cases
-                WHERE closed_at IS NOT NULL AND {} ORDER BY closed_at DESC, run_id DESC, number DESC"""
-            past_key = "(closed_at, run_id, number) < (?, ?, ?)"
-        else:
-            query = """SELECT due_at, run_id, number FROM steps INDEXED BY open_cases
-                WHERE status = 'needs_human' AND {} ORDER BY due_at, run_id, number"""
-            past_key = "(due_at, run_id, number) > (?, ?, ?)"
-        rows, cursor = self._page(
-            query,
-            {
-                "(claimed_by IS NOT NULL) = ?": ({"claimed": True, "unclaimed": False}.get(wanted.status),),
-                "due_at <= ?": (time.time() if wanted.status == "overdue" else None,),
-                "claimed_by = ?": (wanted.claimed_by,),
-                "app = ?": (wanted.app,),
-                "action = ?": (wanted.action,),
-                "reason = ?": (wanted.reason,),
-                "reversibility = ?": (wanted.reversibility,),
-                past_key: _key(wanted, _CASE_KEY),
-            },
-            wanted.limit,
-            key_columns=3,
+        closed, overdue = wanted.status == "closed", wanted.status == "overdue"
+        search = case_search.CaseFilter(
+            status=case_search.Showing("open" if overdue else wanted.status),
+            due_before=time.time() if overdue else None,
+            **wanted.model_dump(exclude={"status", "limit", "cursor"}),
         )
+        keys = case_search.case_keys(self._queries, search, wanted.limit + 1, _key(wanted, _CASE_KEY))
+        rows, cursor = _cut(keys, wanted.limit, key_columns=3)
         items = []
         for _, run_id, number in rows:
             run = self._histories.of(run_id).run
@@ -156,21 +144,26 @@ class Listings:
         return CommandPage(items=[c for c in commands if c is not None and c.kind == CommandKind.PROBE], next=cursor)
 
     def _page(
-        self, query: str, filters: dict[str, tuple[object, ...]], limit: int, key_columns: int
-    ) -> tuple[list[tuple[Any, ...]], str | None]:
-        """Filters with a value of `None` are left out."""
-        used = {clause: values for clause, values in filters.items() if None not in values}
+        self, query: str, filters: dict[str, tuple[object, ...] | None], limit: int, key_columns: int
+    ) -> tuple[list[Row], str | None]:
+        """Filters with no value are left out."""
+        used = {clause: values for clause, values in filters.items() if values and None not in values}
         parameters = [value for values in used.values() for value in values]
         rows = self._queries.select(f"{query.format(' AND '.join(used) or '1')} LIMIT ?", *parameters, limit + 1)
-        if len(rows) <= limit:
-            return rows, None
-        return rows[:limit], base64.urlsafe_b64encode(to_json(rows[limit - 1][:key_columns])).decode().rstrip("=")
+        return _cut(rows, limit, key_columns)
 
 
-def _key(paging: Paging, shape: TypeAdapter[Any]) -> tuple[object, ...]:
+def _cut(rows: list[Row], limit: int, key_columns: int) -> tuple[list[Row], str | None]:
+    """A row past the limit shows that there is another page, which starts after this one's last key."""
+    if len(rows) <= limit:
+        return rows, None
+    return rows[:limit], base64.urlsafe_b64encode(to_json(rows[limit - 1][:key_columns])).decode().rstrip("=")
+
+
+def _key(paging: Paging, shape: TypeAdapter[_Key]) -> _Key | None:
     if paging.cursor is None:
-        return (None,)
+        return None
     try:
-        return tuple(shape.validate_json(base64.urlsafe_b64decode(paging.cursor + "==")))
+        return shape.validate_json(base64.urlsafe_b64decode(paging.cursor + "=="))
     except ValueError:
         raise InvalidInput("cursor: it is not the `next` of an earlier page of this list.") from None

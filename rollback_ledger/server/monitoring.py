@@ -9,14 +9,14 @@ from rollback_processors.metrics import CONTENT_TYPE
 router = APIRouter(include_in_schema=False)
 
 
-@router.get("/healthz")
+@router.api_route("/healthz", methods=["GET", "HEAD"])
 async def alive() -> dict[str, str]:
     return {"status": "ok"}
 
 
-@router.get("/readyz")
+@router.api_route("/readyz", methods=["GET", "HEAD"])
 def ready(services: Shared) -> dict[str, str]:
-    problem = services.problem(wait=True)
+    problem = services.readiness.problem()
     if problem is not None:
         # This needs no token, so the log's address stays out of it when others can call.
         raise HTTPException(503, "The server is not in step with the log." if services.access.has_tokens else problem)

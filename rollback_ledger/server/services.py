@@ -1,6 +1,5 @@
 """What the routes of one server share."""
 
-import time
 from collections.abc import Iterable
 from functools import partial
 from typing import Annotated
@@ -13,6 +12,7 @@ from rollback_ledger.server.background import Background
 from rollback_ledger.server.histories import Histories
 from rollback_ledger.server.listings import Listings
 from rollback_ledger.server.overview import overview_of, queue_size
+from rollback_ledger.server.readiness import Readiness
 from rollback_ledger.server.tokens import Token
 from rollback_processors.audit import audit
 from rollback_processors.backend import Backend
@@ -20,11 +20,8 @@ from rollback_processors.metrics import Metrics
 from rollback_producers.clock import Clock
 from rollback_producers.journal import Author
 from rollback_producers.sqlite import log
-from rollback_schemas.errors import LedgerError
 
 SOURCE = "rollback-ledger/server"
-
-_SECONDS_TO_CATCH_UP = 5.0
 
 
 class Services:
@@ -38,33 +35,12 @@ class Services:
         self.queue_size = Background(partial(queue_size, backend.queries), rest_factor=5)
         self.overview = Background(partial(overview_of, backend.queries), rest_factor=20)
         self.audit = Background(partial(audit, backend.queries), rest_factor=50)
-        self._caught_up = Background(self._catch_up)
-        self._catching_up_since: float | None = None
-        self._problem: str | None = None
+        self.readiness = Readiness(backend)
 
     def position(self) -> int:
         """Grows with every event."""
         with self.backend.queries.database.reading() as connection:
             return log.last_position(connection)
-
-    def problem(self, *, wait: bool) -> str | None:
-        """Why what we show may be behind the log, if it may. Without `wait`, that is as of the previous call."""
-        self._caught_up.get(object(), _SECONDS_TO_CATCH_UP if wait else 0)
-        since = self._catching_up_since
-        if since is not None and (wait or time.monotonic() - since > _SECONDS_TO_CATCH_UP):
-            return self._problem or "The server has not caught up with the log. It is reading it, or cannot reach it."
-        return self._problem
-
-    def _catch_up(self) -> None:
-        self._catching_up_since = time.monotonic()
-        try:
-            self.backend.sync()
-            self.position()
-            self._problem = None
-        except LedgerError as error:
-            self._problem = str(error)
-        finally:
-            self._catching_up_since = None
 
 
 async def services_of(request: Request) -> Services:

@@ -56,8 +56,8 @@ def load_tokens(path: Path | None = None, listed: str = "") -> list[Token]:
 
 def add_token(path: Path, name: str, role: Role) -> str:
     """Make a secret and add its digest to the file. The secret itself is returned, and kept nowhere."""
-    if re.search(r"^#|[:,]", check_name(name, "token's name")):
-        raise InvalidInput(f"The token's name {name!r} must not hold a colon or comma, or start with #.")
+    if re.search("[:,#]", check_name(name, "token's name")):
+        raise InvalidInput(f"The token's name {name!r} must not hold a colon, comma or #.")
     earlier = _read(path) if path.exists() else ""
     list(_parse(earlier.splitlines(), f"{path}, line"))  # A mistyped path must not damage some other file.
     secret = f"rl_{secrets.token_urlsafe(32)}"
@@ -71,7 +71,7 @@ def add_token(path: Path, name: str, role: Role) -> str:
 def _parse(entries: list[str], where: str) -> Iterator[tuple[str, Token]]:
     """No message repeats any part of an entry, since a secret may be in the wrong place."""
     for number, entry in enumerate(entries, start=1):
-        entry = re.sub(r"(^|\s)#(\s.*|[^:]*)$|^\s*#.*", "", entry).strip()
+        entry = entry.partition("#")[0].strip()
         if not entry:
             continue
         place = f"{where} {number}"

@@ -58,7 +58,7 @@ class Slice(NamedTuple):
 @router.get("/live")
 def live(session: Visitor, services: Shared) -> dict[str, object]:
     """The script asks this often, and fetches its page again only when the position has moved."""
-    return {"position": services.position(), "problem": services.problem(wait=False)}
+    return {"position": services.position(), "problem": services.readiness.last_problem()}
 
 
 @router.get("/")
