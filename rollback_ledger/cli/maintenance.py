@@ -173,8 +173,8 @@ def _output(file: str) -> Iterator[IO[bytes]]:
 def _require_replaceable(path: Path) -> None:
     if path.exists():
         with path.open("rb") as existing:
-            if existing.read(16) == b"SQLite format 3\0":
-                raise InvalidInput(f"{path} is a database, and was left as it is. Name the ledger with --url.")
+            if b"\0" in existing.read(16):  # As in a ledger file, and in its write-ahead log.
+                raise InvalidInput(f"{path} is not an export, and was left as it is. A ledger goes after --url.")
 
 
 def _counted(number: int, noun: str) -> str:

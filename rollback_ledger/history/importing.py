@@ -7,7 +7,7 @@ from itertools import chain, islice
 from typing import NamedTuple
 
 from rollback_ledger.history.exporting import MARKERS
-from rollback_ledger.history.staging import Staged
+from rollback_ledger.history.staging import Staged, same_event
 from rollback_processors.backend import Backend
 from rollback_producers.clock import Clock
 from rollback_producers.errors import LedgerUnavailable, Refusal
@@ -70,13 +70,11 @@ def _compare(staged: Staged, backend: Backend, run_id: str, result: Imported) ->
     ours: list[Event] = []
     promised = 0
     for change in backend.queries.timeline(run_id):
-        if not isinstance(change.event.data, MARKERS):
-            ours.append(change.event)
-        elif change.after.importing:
-            promised = getattr(change.event.data, "events", 0)
+        if isinstance(change.event.data, MARKERS):
+            promised = change.event.data.events if change.after.importing else 0
         else:
-            promised = 0
-    if any(one != other for one, other in zip(ours, theirs, strict=False)):
+            ours.append(change.event)
+    if not all(map(same_event, ours, theirs)):
         result.skipped.append(run_id)
         return None
     if promised > len(theirs):
@@ -95,8 +93,7 @@ def _compare(staged: Staged, backend: Backend, run_id: str, result: Imported) ->
 def _marker(kind: type[ImportStarted | ImportFinished], work: _Work) -> Event:
     """Its id follows from the history, so that a repeated import repeats no marker."""
     event_id = blake2b(f"{kind.TYPE}\n{work.run_id}\n{work.total}".encode(), digest_size=12).hexdigest()
-    data = kind.model_validate({"events": work.total})
-    return wrap(data, id=event_id, source=_SOURCE, run_id=work.run_id, time=Clock().now())
+    return wrap(kind(events=work.total), id=event_id, source=_SOURCE, run_id=work.run_id, time=Clock().now())
 
 
 def _append(backend: Backend, runs: Iterable[Iterator[Event]]) -> None:

@@ -21,6 +21,11 @@ _NOTE_RUN = """INSERT INTO runs VALUES (?, ?, ?, ?) ON CONFLICT (run_id) DO UPDA
     SET started = started OR excluded.started, needs_start = needs_start OR excluded.needs_start"""
 
 
+def same_event(one: Event, other: Event) -> bool:
+    """A field that is null is the same as one that is left out, since the ledger does not write those."""
+    return one.model_dump(exclude_none=True) == other.model_dump(exclude_none=True)
+
+
 class Staged:
     def __init__(self, connection: sqlite3.Connection, name: str) -> None:
         self.name = name
@@ -52,7 +57,7 @@ class Staged:
             "SELECT line, body FROM events WHERE run_id = ? AND id = ? AND source = ?", identity
         ).fetchone()
         if earlier is not None:
-            if decode_stored(earlier[1]) != decode_stored(body):
+            if not same_event(decode_stored(earlier[1]), event):
                 raise InvalidInput(f"It has the id of the event on line {earlier[0]}, but says something else")
             return
         # A decision without its cause would not count, and what it had finished would be done again.

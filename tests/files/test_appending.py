@@ -1,4 +1,5 @@
 import fcntl
+import resource
 import shutil
 import tempfile
 import threading
@@ -10,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rollback_ledger import Conflict, InvalidInput, Ledger, Step
-from rollback_ledger.connectors.files import disk, lines, open_locked
+from rollback_ledger.connectors.files import FileRefused, disk, lines, open_locked
 from rollback_producers.site import Site
 from rollback_producers.step import CURRENT_STEP
 from tests.support.helpdesk import failing, outcome
@@ -232,6 +233,17 @@ def test_equal_lines_are_told_apart_again_once_the_edit_is_taken_back(ours, log)
     assert log.read_text() == "other\nsame\n"
     ours.undo("last")
     assert log.read_text() == "other\n"
+
+
+def test_a_refused_append_leaves_no_empty_file_behind(ours, log):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2**20, limits[1]))
+    try:
+        with pytest.raises(FileRefused, match="too large"):
+            ours.append("key", "x" * 2**20)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not log.exists()
 
 
 def test_a_lost_record_is_not_taken_for_an_undone_line(ours, log, tmp_path):

@@ -69,4 +69,6 @@ def test_another_ledgers_snapshots_at_the_same_site_are_kept(catalog, files, fol
     for name in ("one", "two"):
         with Ledger(catalog, f"sqlite:///{name}.db") as ledger, ledger.run("same id"):
             overwrite(files, folder / name)
-    assert (prune("sqlite:///one.db"), saved(tmp_path)) == ((1, 1), ["two"])
+            overwrite(files, folder / "both")
+    assert (prune("sqlite:///one.db"), saved(tmp_path)) == ((1, 2), ["both", "two"])
+    assert (prune("sqlite:///two.db"), saved(tmp_path)) == ((2, 0), [])

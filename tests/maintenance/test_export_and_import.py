@@ -202,6 +202,6 @@ def test_an_unfinished_rollback_goes_on_at_the_old_site(url, tmp_path, monkeypat
 def test_a_failed_export_overwrites_nothing(old_url):
     before = reports(old_url)
     Path("backup.jsonl").write_text("last week's")
-    assert "is a database" in cli("export", "old.db", "--url", old_url, expect=2).stderr
+    assert "is not an export" in cli("export", "old.db", "--url", old_url, expect=2).stderr
     assert "no run 'typo'" in cli("export", "backup.jsonl", "--url", old_url, "--run", "typo", expect=1).stderr
     assert (reports(old_url), Path("backup.jsonl").read_text()) == (before, "last week's")

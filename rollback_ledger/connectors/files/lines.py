@@ -17,6 +17,7 @@ from rollback_ledger.connectors.files.notes import open_note, write_note
 from rollback_producers.errors import Conflict
 from rollback_producers.site import sync_directory
 from rollback_producers.step import Step, current_step
+from rollback_schemas.errors import LedgerError
 
 _PAGE_BYTES = 4096
 
@@ -79,9 +80,9 @@ class LineFile:
                 if created:
                     sync_directory(self._path.parent)
                 yield descriptor, created
-            except OSError:
+            except BaseException:
                 if created and disk.size_of(descriptor) == 0:
-                    self._path.unlink()
+                    self._abandon_append(descriptor, created=True)
                 raise
 
     def append(self, descriptor: int, key: str, text: str, created: bool) -> dict[str, Any]:
@@ -112,10 +113,17 @@ class LineFile:
                 note.mark()
             except OSError:
                 if written:
-                    os.ftruncate(descriptor, before.size)
+                    self._take_back(descriptor, before.size)
                 self._note.unlink()
                 raise
         return facts
+
+    def _take_back(self, descriptor: int, size: int) -> None:
+        try:
+            os.ftruncate(descriptor, size)
+        except OSError as error:
+            # Not an OSError, which would be reported as having changed nothing.
+            raise LedgerError(f"Part of the line is in {self._path}, and cannot be removed: {error}.") from error
 
     def record_append(self, facts: dict[str, Any]) -> None:
         before, data = Version(*facts["before"]), facts["data"].encode()
@@ -146,20 +154,27 @@ class LineFile:
             facts = note.facts
             if facts["doing"] == "remove":
                 self._finish_removal(descriptor)
-                return
-            unwritten = facts["doing"] == "create"
-            if not unwritten and self._index.line(Line(*facts["line"]).key) is None:
-                line = Line(*facts["line"])
-                if note.marked:
-                    self.record_append(facts)
-                    return
-                if descriptor is None or self._may_hold(descriptor, facts):
-                    self._index.put(line._replace(state="unsure"))
-                else:
-                    unwritten = line.made_room
-            if unwritten and descriptor is not None and disk.size_of(descriptor) == 0:
-                disk.unlink(self._path)
+            elif facts["doing"] == "create":
+                self._abandon_append(descriptor, created=True)
+            else:
+                self._recover_append(descriptor, facts, written=note.marked)
+
+    def _recover_append(self, descriptor: int | None, facts: dict[str, Any], *, written: bool) -> None:
+        line = Line(*facts["line"])
+        if self._index.line(line.key) is not None:
             self._note.unlink()
+        elif written:
+            self.record_append(facts)
+        elif descriptor is None or self._may_hold(descriptor, facts):
+            self._index.put(line._replace(state="unsure"))
+            self._note.unlink()
+        else:
+            self._abandon_append(descriptor, created=line.made_room)
+
+    def _abandon_append(self, descriptor: int | None, *, created: bool) -> None:
+        if created and descriptor is not None and disk.size_of(descriptor) == 0:
+            disk.unlink(self._path)
+        self._note.unlink(missing_ok=True)
 
     def _may_hold(self, descriptor: int, facts: dict[str, Any]) -> bool:
         """Whether an unmarked append may have been written. If its line is there, it may as well be another's."""

@@ -52,8 +52,8 @@ def lock_all(site: Site, paths: Iterable[Path]) -> Iterator[None]:
                 files[status.st_dev, status.st_ino] = path  # Two names of one file have one lock.
         for _, path in sorted(files.items()):
             # What cannot be opened as a file has no lock, and the snapshot says what is wrong with it.
-            if path.is_file():
-                with suppress(OSError):
+            with suppress(OSError):
+                if path.is_file():
                     held.enter_context(open_exclusive(path, os.O_RDONLY))
         yield
 

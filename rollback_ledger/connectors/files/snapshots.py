@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rollback_ledger.connectors.files import disk
-from rollback_producers.site import Site, sync_directory
+from rollback_producers.site import Site
 from rollback_producers.step import Step
 from rollback_schemas.errors import LedgerError
 
@@ -62,22 +62,25 @@ class Snapshots:
         for folder in sorted(self._root.glob("[0-9a-f]" * 64)):
             with self._lock(folder.name), suppress(FileNotFoundError):  # Another prune may be ahead of us.
                 files = sorted(folder.iterdir())
-                spared = all(may_go(holder) for holder in _holders(files))
+                holders = dict(_holders(files))
+                done_with = [file for file, holder in holders.items() if may_go(holder)]
+                spared = len(done_with) == len(holders)
                 tally = pruned if spared else kept
                 tally.snapshots += 1
                 tally.bytes += sum(file.stat().st_size for file in files if file.name in ("content", "draft"))
-                if spared and not dry_run:
-                    for file in files:
+                if not dry_run:
+                    # Letting go of one that stays lets its last holder's ledger prune it.
+                    for file in files if spared else done_with:
                         file.unlink()
-                    folder.rmdir()
-                    sync_directory(self._root)
+                    if spared:
+                        folder.rmdir()
         return pruned, kept
 
     def _lock(self, sha256: str) -> AbstractContextManager[None]:
         return self._site.step_lock(f"snapshot\n{sha256}")
 
 
-def _holders(files: list[Path]) -> Iterator[Holder]:
+def _holders(files: list[Path]) -> Iterator[tuple[Path, Holder]]:
     for file in files:
         # An empty one was cut short by a crash, before its step had changed anything.
         if file.name.startswith("step-") and (text := file.read_bytes()):
@@ -85,4 +88,4 @@ def _holders(files: list[Path]) -> Iterator[Holder]:
                 step_id, key = json.loads(text)
             except (ValueError, TypeError):
                 raise LedgerError(f"{file} is damaged. Delete it if no run needs the snapshot beside it.") from None
-            yield Holder(step_id, key, file.stat().st_mtime)
+            yield file, Holder(step_id, key, file.stat().st_mtime)
