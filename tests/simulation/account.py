@@ -1,0 +1,57 @@
+"""Takes a ledger's account of events for the judge."""
+
+from rollback_schemas import events
+from tests.simulation.history import GAVE_UP_ON_ACTION, GAVE_UP_ON_UNDO, RESULT, SAW_CHANGE, Account, Said
+
+
+def account_of(queries, rebuild, true_time=None):
+    """`true_time` maps a position in the log to when it was written. By default that is its arrival time."""
+    account = Account()
+    true_time = true_time or {position: arrived_at for position, _, arrived_at, _ in queries.events()}
+    for row in queries.runs(limit=-1):
+        account.runs[row.run_id] = str(row.status)
+        for change in queries.timeline(row.run_id):
+            time = true_time[change.position]
+            if change.after.status == "completed":
+                account.completed.add(row.run_id)
+            if change.after.failed:
+                account.failed_at.setdefault(row.run_id, time)
+            account.said += [Said(time, f"{row.run_id}:{number}", word) for number, word in _words(change)]
+    account.open_cases = [case.id for case in queries.open_cases()]
+    account.copies["the ledger"] = state_of(queries)
+    rebuild()
+    account.copies["a rebuild"] = state_of(queries)
+    return account
+
+
+def state_of(queries):
+    """All that a store keeps, less the timers, which are set anew by whoever decides. Reports are never kept."""
+    return {
+        "runs": queries.runs(limit=-1),
+        "steps": queries.select("SELECT * FROM steps ORDER BY run_id, number"),
+        "commands": queries.select("SELECT run_id, number, id FROM commands ORDER BY run_id, number"),
+        "case feed": queries.select("SELECT * FROM case_feed ORDER BY position, number"),
+    }
+
+
+def _words(change):
+    if change.after.refusal is not None:
+        return
+    match change.event.data:
+        case events.StepFinished(step=number):
+            yield number, RESULT
+        case events.StepAbandoned(step=number):
+            yield number, GAVE_UP_ON_ACTION
+        case events.CommandExpired(step=number) if change.before.steps[number].command.worker:
+            yield number, GAVE_UP_ON_UNDO
+        case events.UndoReported(step=number, outcome="timed_out"):
+            yield number, GAVE_UP_ON_UNDO
+        case events.UndoReported(step=number, before=before, after=after):
+            if any(reading and reading.seen == "changed" for reading in (before, after)):
+                yield number, SAW_CHANGE
+        case events.Confirmation(step=number, seen="changed"):
+            yield number, SAW_CHANGE
+    for number in dict.fromkeys(change.after.touched):
+        before, after = change.before.steps.get(number), change.after.steps[number]
+        if before is None or before.status != after.status:
+            yield number, str(after.status)

@@ -1,0 +1,100 @@
+"""What the judge goes by: what truly happened, and what the ledger said. Plain data, with times on one true clock.
+
+Anything that can record these can use the judge, whether it is simulated or runs real processes.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+ACTION, UNDO, OUTSIDER = "action", "undo", "outsider"
+
+
+class Call(NamedTuple):
+    """An action or an undo was called, whether or not it came to anything."""
+
+    time: float
+    by: str
+    step: str
+    caller: str = ""
+    """Names the thread, which ties an undo to the read that it went by."""
+
+
+class Write(NamedTuple):
+    """The moment at which a resource took a value. Every resource starts as `None`."""
+
+    time: float
+    resource: str
+    value: Any
+    by: str
+    step: str | None = None
+    call: Call | None = None
+    after_call: bool = False
+    """It landed after its call had ended, as a request can that timed out."""
+
+
+class Read(NamedTuple):
+    """A read made for a step, which returned the state as it was at `as_of`."""
+
+    time: float
+    as_of: float
+    step: str
+    caller: str = ""
+
+
+class Said(NamedTuple):
+    """The ledger gave a step a status, or noted one of the facts below about it."""
+
+    time: float
+    step: str
+    word: str
+
+
+RESULT = "has its result"
+GAVE_UP_ON_ACTION = "gave up on the action's call"
+GAVE_UP_ON_UNDO = "gave up on an undo call"
+SAW_CHANGE = "was told of someone else's change"
+NOTES = (RESULT, GAVE_UP_ON_ACTION, GAVE_UP_ON_UNDO, SAW_CHANGE)
+
+
+class Step(NamedTuple):
+    """A step as its agent meant it."""
+
+    id: str
+    resource: str
+    undoable: bool
+
+    @property
+    def run(self) -> str:
+        return self.id.rpartition(":")[0]
+
+    @property
+    def number(self) -> int:
+        return int(self.id.rpartition(":")[2])
+
+
+@dataclass
+class Truth:
+    steps: dict[str, Step] = field(default_factory=dict)
+    """Each step whose action was called."""
+    calls: list[Call] = field(default_factory=list)
+    writes: list[Write] = field(default_factory=list)
+    reads: list[Read] = field(default_factory=list)
+    told_completed: dict[str, float] = field(default_factory=dict)
+    """When each agent was told that its run had completed."""
+    calm_from: float = float("inf")
+    """From when no more faults were injected."""
+
+
+@dataclass
+class Account:
+    """The ledger's side, taken once it has gone quiet."""
+
+    said: list[Said] = field(default_factory=list)
+    runs: dict[str, str] = field(default_factory=dict)
+    """Each run's last status."""
+    completed: set[str] = field(default_factory=set)
+    """Runs that completed, even if they were rolled back later."""
+    failed_at: dict[str, float] = field(default_factory=dict)
+    open_cases: list[str] = field(default_factory=list)
+    copies: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """The whole state as each of its holders has it, a rebuilt one among them."""

@@ -1,0 +1,111 @@
+"""An app's process, with the real session, leases and worker, and simulated threads and locks under them."""
+
+import logging
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from unittest.mock import patch
+from zlib import crc32
+
+from rollback_processors.workers import worker as worker_module
+from rollback_producers.errors import LedgerUnavailable
+from rollback_producers.journal import Author
+from rollback_producers.leases import Lease, Leases
+from rollback_producers.session import Session
+from rollback_producers.waiting import Blocking
+from rollback_schemas.events import Confirmation
+from tests.simulation.scheduler import this_process
+from tests.simulation.world import seen
+
+LEASE = 6.0
+_TICK_SECONDS = 0.5
+
+
+@contextmanager
+def simulated_runtime():
+    """The worker reads the virtual clock, and sets of objects iterate in an order that the seed fixes."""
+    with ExitStack() as stack:
+        stack.enter_context(patch.object(worker_module, "monotonic", lambda: this_process().now()))
+        stack.enter_context(
+            patch.object(worker_module._Running, "__hash__", _hash_by(lambda self: self.job.command.id))
+        )
+        stack.enter_context(patch.object(Lease, "__hash__", _hash_by(lambda self: self.owner)))
+        stack.enter_context(patch.object(logging.getLogger("rollback_ledger"), "handle", _raise_errors))
+        yield
+
+
+def _raise_errors(record):
+    """Warnings are the product's answer to faults. An error that it logs and survives is a bug."""
+    if record.levelno >= logging.ERROR:
+        raise AssertionError(record.getMessage())
+
+
+def _hash_by(name):
+    return lambda self: crc32(name(self).encode())
+
+
+class Site:
+    def __init__(self, site_id):
+        self.id = site_id
+        self._locked = set()
+
+    @contextmanager
+    def step_lock(self, step_id):
+        while step_id in self._locked:
+            this_process().sleep(_TICK_SECONDS)
+        self._locked.add(step_id)
+        try:
+            yield
+        finally:
+            self._locked.discard(step_id)
+
+
+class _NeverSet:
+    def wait(self, seconds):
+        this_process().sleep(_TICK_SECONDS)
+        return False
+
+    def is_set(self):
+        return False
+
+
+class Host:
+    def __init__(self, process, backend, catalog, site):
+        self.process, self.backend = process, backend
+        self.author = author = Author("simulation", process, token=process.name)
+        waits = Blocking(process, process)
+        self.session = Session(catalog.name, catalog.find, backend, author, site, Leases(LEASE, author), waits, waits)
+        worker = worker_module.Worker(catalog, backend, author, site, process, lease=LEASE)
+        worker.name, worker._stopped = process.name, _NeverSet()
+        backend.serve(worker)
+        process.start(worker._supervise)
+        process.start(self._renew_leases)
+
+    def say(self, run_id, data):
+        with suppress(LedgerUnavailable):
+            self.backend.append(self.author.event(run_id, data)).result()
+
+    def poll_from_outside(self, world):
+        """Stands for a poller in another language, which answers the probes of `probe=EXTERNAL`."""
+        taken = set()
+
+        def answer(command):
+            try:
+                reading = seen(world.read(command.step_id, command.args["key"]))
+            except Exception:
+                reading = "unknown"
+            self.say(command.run_id, Confirmation(step=command.step, command=command.id, seen=reading))
+
+        while True:
+            self.process.sleep(2 * _TICK_SECONDS)
+            queries = self.backend.queries
+            for run_id, number, command_id in queries.select(
+                "SELECT run_id, number, id FROM commands WHERE kind = 'external' ORDER BY run_id, number"
+            ):
+                if command_id not in taken:
+                    taken.add(command_id)
+                    self.process.start(partial(answer, queries.open_command(run_id, number)))
+
+    def _renew_leases(self):
+        while True:
+            self.process.sleep(LEASE / 8)
+            self.session.leases.renew_due()

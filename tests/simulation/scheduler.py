@@ -1,0 +1,154 @@
+"""Processes and threads on a virtual clock. Blocking code runs in greenlets, one at a time, in a repeatable order."""
+
+import heapq
+from concurrent.futures import Future
+from itertools import count
+
+from greenlet import getcurrent, greenlet
+
+from rollback_producers.clock import Clock
+
+EPOCH = 1_000_000.0
+
+
+class Killed(BaseException):
+    """Unwinds a dead process's threads. They can neither write nor wait again."""
+
+
+class Scheduler:
+    def __init__(self):
+        self.now = EPOCH
+        self._agenda = []
+        self._serial = count()
+        self._main = getcurrent()
+
+    def after(self, seconds, function):
+        heapq.heappush(self._agenda, (self.now + seconds, next(self._serial), function))
+
+    def run_until(self, moment):
+        while self._agenda and self._agenda[0][0] <= moment:
+            self.now, _, function = heapq.heappop(self._agenda)
+            function()
+        self.now = moment
+
+
+class Process(Clock):
+    """Also its own clock, which is off by `skew`, and its own source of handler threads."""
+
+    def __init__(self, scheduler, name, skew=0.0):
+        self.scheduler, self.name, self.skew = scheduler, name, skew
+        self.alive = True
+        self.frozen_until = 0.0
+        self.on_death = lambda: None
+        self._threads = {}
+        self._serial = count(1)
+
+    def now(self):
+        return self.scheduler.now + self.skew
+
+    def sleep(self, seconds):
+        self.wait(seconds)
+
+    def start(self, task):
+        def run():
+            try:
+                task()
+            except Killed:
+                pass
+            finally:
+                self._threads.pop(thread, None)
+
+        thread = greenlet(run, self.scheduler._main)
+        thread.process, thread.name = self, f"{self.name}/{next(self._serial)}"
+        self._waker(thread)()
+
+    def submit(self, function):
+        future = Outcome()
+
+        def run():
+            try:
+                future.set_result(function())
+            except Exception as error:
+                future.set_exception(error)
+
+        self.start(run)
+        return future
+
+    def wait(self, seconds=None, subscribe=None):
+        """Block the calling thread until `seconds` have passed, or the function given to `subscribe` is called."""
+        self.require_alive()
+        wake = self._waker(getcurrent())
+        if seconds is not None:
+            wake(seconds)
+        if subscribe is not None:
+            subscribe(wake)
+        self.scheduler._main.switch()
+
+    def require_alive(self):
+        if not self.alive:
+            raise Killed
+
+    def freeze(self, seconds):
+        self.frozen_until = max(self.frozen_until, self.scheduler.now + seconds)
+
+    def kill(self):
+        self.alive = False
+        self.scheduler.after(0, self.reap)
+        self.on_death()
+
+    def reap(self):
+        self.alive = False
+        for thread in list(self._threads):
+            if thread:
+                thread.throw(Killed)
+        self._threads.clear()
+
+    def _waker(self, thread):
+        """A function that resumes the thread after a delay. Only the first wake-up to fall due counts."""
+        ticket = self._threads[thread] = object()
+
+        def resume():
+            if not self.alive or self._threads.get(thread) is not ticket:
+                return
+            if self.frozen_until > self.scheduler.now:
+                self.scheduler.after(self.frozen_until - self.scheduler.now + 1e-6, resume)
+            else:
+                self._threads[thread] = None
+                thread.switch()
+
+        return lambda seconds=0.0: self.scheduler.after(seconds, resume)
+
+
+def this_process():
+    return getcurrent().process
+
+
+def this_thread():
+    return getcurrent().name
+
+
+class Outcome(Future):
+    """A future that is waited for on the virtual clock."""
+
+    def __init__(self):
+        super().__init__()
+        self.set_running_or_notify_cancel()
+
+    def result(self, timeout=None):
+        if not self.done():
+            this_process().wait(timeout, lambda wake: self.add_done_callback(lambda _: wake()))
+        return super().result(0)
+
+
+class Bell:
+    """Wakes a loop early."""
+
+    def __init__(self):
+        self._wake = None
+
+    def wait(self, seconds):
+        this_process().wait(seconds, lambda wake: setattr(self, "_wake", wake))
+
+    def ring(self, delay=0.0):
+        if self._wake is not None:
+            self._wake(delay)

@@ -1,0 +1,123 @@
+"""Processes that share one database. Whichever writes is the processor, and decides in the same transaction."""
+
+from rollback_processors.backend import Backend
+from rollback_processors.embedded import Engine
+from rollback_processors.store import Queries, Store
+from rollback_producers.errors import LedgerUnavailable
+from rollback_producers.sqlite.database import Database
+from tests.simulation.account import account_of
+from tests.simulation.scheduler import Bell, Outcome
+
+_NOTICE_SECONDS = 0.05
+_SCAN_SECONDS = 2.0
+_FROZEN_SECONDS = 3.0
+
+
+class SimulatedBackend(Backend):
+    url = "simulated"
+
+    def sync(self):
+        pass
+
+    def rebuild(self):
+        raise NotImplementedError
+
+    def stop_serving(self, taker):
+        raise NotImplementedError
+
+    def close(self):
+        raise NotImplementedError
+
+
+class SqliteLog:
+    one_machine = True
+    processors = 0
+
+    def __init__(self, simulation):
+        self.faults = simulation.faults
+        self.database = Database(None)
+        self.store = Store(self.database)
+        self.queries = Queries(self.database)
+        self.commits = 0
+        self.backends = []
+
+    def connect(self, process):
+        self.backends = [*(other for other in self.backends if other.process.alive), _Backend(self, process)]
+        return self.backends[-1]
+
+    def account(self):
+        return account_of(self.queries, self.store.rebuild)
+
+
+class _Connection:
+    """One process's view of the shared database, which knows when another has written."""
+
+    def __init__(self, log):
+        self.reading, self.writing = log.database.reading, log.database.writing
+        self.own_commits = 0
+        self._log = log
+
+    def data_version(self):
+        return 0, self._log.commits - self.own_commits
+
+
+class _Backend(SimulatedBackend):
+    def __init__(self, log, process):
+        super().__init__()
+        self.process, self.queries, self.bell = process, log.queries, Bell()
+        self._log, self._faults = log, log.faults
+        self._connection = _Connection(log)
+        self._engine = Engine(Store(self._connection), process, decides=True)
+        self._waiting = []
+        process.start(self._loop)
+
+    def append(self, event):
+        self.process.require_alive()
+        self._waiting.append((event, Outcome()))
+        self.bell.ring(self._faults.latency())
+        return self._waiting[-1][1]
+
+    def serve(self, taker):
+        self._engine.takers += (taker,)
+
+    def _loop(self):
+        clock, scan_at = self.process, 0.0
+        while True:
+            asleep_at = clock.now()
+            self.bell.wait(0.001 if self._waiting else max(0.001, min(self._engine.next_timer, scan_at) - asleep_at))
+            waiting, self._waiting = self._waiting, []
+            if waiting or self._engine.next_timer <= clock.now():
+                self._faults.at_write()
+            if clock.now() - asleep_at > _FROZEN_SECONDS:
+                self._engine.note_downtime()
+            if scan := clock.now() >= scan_at:
+                scan_at = clock.now() + _SCAN_SECONDS
+            if waiting and self._faults.strike("lost write"):
+                self._engine.note_downtime()
+                for _, outcome in waiting:
+                    outcome.set_exception(LedgerUnavailable("The disk is full."))
+            else:
+                self._turn(waiting, scan)
+
+    def _turn(self, waiting, scan):
+        turn = self._engine.turn([(event, None) for event, _ in waiting], scan=scan)
+        if turn.changes:
+            self._log.commits += 1
+            self._connection.own_commits += 1
+            for other in self._log.backends:
+                if other is not self:
+                    other.bell.ring(_NOTICE_SECONDS)
+            self._faults.at_write()
+        for taker, command in turn.deliveries:
+            taker.start(command)
+        for (event, outcome), receipt in zip(waiting, turn.receipts, strict=True):
+            if self._faults.strike("duplicate"):
+                self.process.scheduler.after(self._faults.latency(), lambda again=event: self._send_again(again))
+            if self._faults.strike("lost acknowledgement"):
+                outcome.set_exception(LedgerUnavailable("The disk reported an error."))
+            else:
+                outcome.set_result(receipt)
+
+    def _send_again(self, event):
+        if self.process.alive:
+            self.append(event)
