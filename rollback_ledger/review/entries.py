@@ -61,7 +61,7 @@ def _entries(catalog: Catalog) -> Iterator[tuple[str, Entry]]:
     for action in catalog:
         yield action.name, Entry.model_validate(_fields(action) | _notes(action.notes))
     for tag in catalog.tags if isinstance(catalog, ToolCatalog) else ():
-        fields = {"kind": tag.kind} if tag.action is None else _fields(tag.action)
+        fields: dict[str, Any] = {"kind": tag.kind} if tag.action is None else _fields(tag.action)
         if isinstance(template := tag.options.get("resource"), str):
             fields["handlers"]["resource"] = template
         entry = Entry.model_validate(fields | _notes(tag.notes) | {"tools": tag.pattern, "defer": tag.defer})

@@ -29,7 +29,7 @@ class Loosening(Strict):
 class Lock(Tags):
     format: int
     reviewed_on: dict[str, date]
-    loosenings: list[Loosening] = []
+    loosenings: tuple[Loosening, ...] = ()
 
     def due_for_review(self, today: date) -> list[str]:
         return [name for name, entry in self.actions.items() if self._is_due(name, entry, today)]
@@ -40,7 +40,7 @@ class Lock(Tags):
 
 
 def default_path(app: str) -> Path:
-    return Path(re.sub(r"[^\w-]+", "-", app) + ".lock.json")
+    return Path(("-".join(re.findall(r"\w+", app)) or "catalog") + ".lock.json")
 
 
 def relock(
@@ -60,7 +60,7 @@ def relock(
         fresh.update([pattern] if pattern in named else named)
     earlier = old.reviewed_on if old else {}
     reviewed_on = {name: today if name in fresh else earlier.get(name, today) for name in tags.actions}
-    return Lock(**dict(tags), format=FORMAT_VERSION, reviewed_on=reviewed_on, loosenings=loosenings)
+    return Lock(**dict(tags), format=FORMAT_VERSION, reviewed_on=reviewed_on, loosenings=tuple(loosenings))
 
 
 def read_lock(path: Path) -> Lock | None:

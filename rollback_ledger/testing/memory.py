@@ -22,6 +22,7 @@ from rollback_schemas.reports import Report
 from rollback_schemas.vocabulary import RunStatus
 
 _LONGEST_WAIT = 365 * 86_400.0
+_LONGEST_SKIP = 60.0
 
 
 class VirtualClock(Clock):
@@ -107,6 +108,11 @@ class MemoryLedger(Ledger):
         self._backend.serve(self._queued)
         return runtime
 
+    def _let_others_work(self, seconds: float) -> None:
+        # Nothing changes before the next timer, so the agent is spared the short polls until then.
+        idle = 0.0 if self._queued.queue else self._backend.next_timer - self.clock.now()
+        self.advance(max(seconds, min(idle, _LONGEST_SKIP)))
+
     def _work(self, seconds: float, until: Callable[[], bool]) -> None:
         end = self._runtime.session.author.clock.now() + seconds
         with self._working:
@@ -132,10 +138,10 @@ class _AgentClock(Clock):
         return self._ledger.clock.now()
 
     def sleep(self, seconds: float) -> None:
-        self._ledger.advance(seconds)
+        self._ledger._let_others_work(seconds)
 
     async def sleep_async(self, seconds: float) -> None:
-        await self._ledger.advance_async(seconds)
+        await asyncio.to_thread(self.sleep, seconds)
 
 
 @dataclass(frozen=True)

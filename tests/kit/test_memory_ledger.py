@@ -131,7 +131,7 @@ async def test_async_handlers_run_on_the_tests_loop():
     assert (members, loops) == (set(), {asyncio.get_running_loop()})
 
 
-def test_pytest_finds_the_fixtures_and_loads_no_more_than_it_needs(tmp_path):
+def test_pytest_finds_the_fixtures_and_loads_no_more_than_it_needs(tmp_path, monkeypatch):
     (tmp_path / "test_mine.py").write_text(
         """
 import sys
@@ -147,5 +147,6 @@ def test_the_fixtures(memory_ledger, virtual_clock):
     assert virtual_clock.now() == began + 60
 """
     )
-    done = subprocess.run([sys.executable, "-m", "pytest", "-q"], capture_output=True, text=True)
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")  # Ours is named by its entry point below.
+    done = subprocess.run([sys.executable, "-m", "pytest", "-p", "rollback_ledger"], capture_output=True, text=True)
     assert "2 passed" in done.stdout, done.stdout + done.stderr
