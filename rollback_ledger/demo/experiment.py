@@ -19,7 +19,7 @@ from rollback_ledger.demo.uniform import UniformUndo
 
 Player = Callable[[Job], Iterable[Claim]]
 
-_RUNS_AT_ONCE = 100
+_RUNS_AT_ONCE = 60
 _LONGEST_ROLLBACK_SECONDS = 300
 _MISTAGS = {Arm.PARCEL_PROBE: parcel_is_stopped, Arm.CANCELLATION_PROBE: cancellation_is_accepted}
 
@@ -45,16 +45,18 @@ class Experiment:
         return list(self._players)
 
     def run(self, seed: int, runs: int, on_trial: Callable[[], None]) -> Results:
-        scenarios = plan.draw(seed, runs)
+        # The rollbacks that will wait longest start first, so that the others fit into their waiting.
+        scenarios = sorted(plan.draw(seed, runs), key=lambda scenario: -scenario.dropped_removals)
         pool = ThreadPoolExecutor(_RUNS_AT_ONCE)
         try:
-            rows = [[pool.submit(self._trial, arm, scenario) for arm in self.arms] for scenario in scenarios]
-            for future in as_completed(future for row in rows for future in row):
+            played = {(arm, one.number): pool.submit(self._trial, arm, one) for one in scenarios for arm in self.arms}
+            for future in as_completed(played.values()):
                 future.result()
                 on_trial()
             reviews = {arm: pool.submit(review, self._lab, helpdesk) for arm, helpdesk in self._mistagged.items()}
             time.sleep(plan.DELAY_SECONDS[1])  # So that "at the end" is after every change that was on its way.
-            trials = {arm: [self._look_again(row[n].result()) for row in rows] for n, arm in enumerate(self.arms)}
+            numbers = range(1, runs + 1)
+            trials = {arm: [self._look_again(played[arm, n].result()) for n in numbers] for arm in self.arms}
             return Results(seed, trials, {arm: future.result() for arm, future in reviews.items()})
         finally:
             self._stopping.set()

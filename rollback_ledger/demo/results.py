@@ -35,11 +35,11 @@ class Trial(NamedTuple):
 
 
 class Review(NamedTuple):
-    """What the tools for reviewing tags said about the mistagged shipment."""
+    """What each tool for checking tags held against the mistagged shipment. Empty if it found nothing."""
 
     audit: list[str]
-    drill_passed: bool
-    drill: str
+    drill: list[str]
+    sweep: list[str]
 
 
 @dataclass(frozen=True)

@@ -27,14 +27,13 @@ def conclusions(results: Results) -> list[str]:
 
 def mistag_account(results: Results, arm: Arm) -> list[str]:
     shipments, review = results.tally(arm, Stage.SHIPMENT), results.reviews[arm]
-    said = review.drill.splitlines()[-1].partition(": ")[2]
     lines = [
-        f"Of {counted(shipments.attempts, 'shipment')}, {shipments.reversed} were reported as reversed, "
-        f"{shipments.false_successes} of them falsely. {counted(shipments.needs_human, 'case')} opened"
-        + (", each only after waiting for a confirmation." if shipments.needs_human else "."),
-        *([f"The audit suspects the tag: {finding}" for finding in review.audit] or ["The audit finds nothing."]),
-        "The drill passes." if review.drill_passed else f"The drill fails: {said}",
+        f"Shipments: {shipments.attempts}. Reported as reversed: {shipments.reversed}, "
+        f"{shipments.false_successes} of them falsely. Cases: {shipments.needs_human}"
+        + (", each opened only after waiting in vain for a confirmation." if shipments.needs_human else ".")
     ]
-    if shipments.false_successes and review.drill_passed and not review.audit:
-        lines.append("Both tools see the world through the probe. Only a review of what it reads can catch this tag.")
+    for tool, objections in review._asdict().items():
+        lines += [f"The {tool} objects: {objection}" for objection in objections] or [f"The {tool} finds nothing."]
+    if shipments.false_successes and not (review.audit or review.drill):
+        lines.append("The audit and the drill see the world only through the probe, so they believe it.")
     return lines
