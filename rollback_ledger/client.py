@@ -32,6 +32,12 @@ class Client:
         self.backend = backend
         self.author = author or Author("rollback-ledger/client", Clock())
 
+    @property
+    def processor_hint(self) -> str:
+        """For messages about a rollback that is not moving."""
+        on_kafka = self.backend.url.startswith("kafka:")
+        return " On Kafka a processor must be running too: `rollback-ledger doctor` tells." if on_kafka else ""
+
     def state(self, run_id: str) -> RunState:
         check_name(run_id, "run id")
         self.backend.sync()
@@ -100,7 +106,8 @@ class Client:
         return UnknownRun(f"There is no run {run_id!r} in {self.backend.url}. `rollback-ledger runs` lists them.")
 
     def _still_open(self, run_id: str, timeout: float | None) -> TimeoutError:
-        return TimeoutError(f"Run {run_id!r} is still {self.backend.queries.status(run_id)} after {timeout:g} s.")
+        status = self.backend.queries.status(run_id)
+        return TimeoutError(f"Run {run_id!r} is still {status} after {timeout:g} s.{self.processor_hint}")
 
 
 def _offer(settled: Future[RunState], run: RunState) -> None:

@@ -128,9 +128,10 @@ class Runtime:
         if left := self._followed():
             names = ", ".join(map(repr, left[:_RUNS_NAMED])) + (", …" if len(left) > _RUNS_NAMED else "")
             logger.warning(
-                "Still rolling back (%d): %s. Nothing is lost. To finish, run: rollback-ledger worker %s --url %s",
+                "Still rolling back (%d): %s. Nothing is lost.%s To finish, run: rollback-ledger worker %s --url %s",
                 len(left),
                 names,
+                self.client.processor_hint,
                 _import_name(self._catalog),
                 shlex.quote(self.backend.url),
             )

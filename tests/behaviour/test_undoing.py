@@ -297,7 +297,8 @@ ACTIONS = APP.catalog
 def test_on_exit_it_says_what_is_left_and_how_to_resume(url, caplog):
     with caplog.at_level(logging.WARNING), Ledger(ACTIONS, url, drain=0.1) as ledger, failing(ledger, "slow"):
         APP.assign_policy("LT-1")
-    assert f"'slow'. Nothing is lost. To finish, run: rollback-ledger worker {__name__}:ACTIONS --url" in caplog.text
+    assert "Still rolling back (1): 'slow'. Nothing is lost." in caplog.text
+    assert f"To finish, run: rollback-ledger worker {__name__}:ACTIONS --url" in caplog.text
 
 
 def test_rule_6_the_same_file_resource_at_two_sites_is_two_resources(url, monkeypatch, tmp_path):
