@@ -15,7 +15,15 @@ from langgraph.types import Command, GraphOutput, StateSnapshot
 from pydantic import BaseModel, ValidationError
 
 from rollback_ledger.ledger import Ledger
-from rollback_ledger.tools.calls import Dialect, ToolRefused, as_received, from_text, records_itself, to_text
+from rollback_ledger.tools.arguments import as_received
+from rollback_ledger.tools.calls import (
+    Dialect,
+    ToolRefused,
+    from_text,
+    records_itself,
+    to_its_end,
+    to_text,
+)
 from rollback_ledger.tools.held import no_such_tool
 from rollback_ledger.tools.invocation import DEFAULT_PAUSE_SECONDS, Invocation, current_invocation, tool_catalog
 from rollback_ledger.tools.recorder import result_of
@@ -49,15 +57,15 @@ class RollbackMiddleware(AgentMiddleware):
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Answer]]
     ) -> Answer:
+        def execute() -> Awaitable[Answer]:
+            return to_its_end(handler(request)) if _runs_on_a_thread(request.tool) else handler(request)
+
         invocation, call = current_invocation(_REMEDY), request.tool_call
         if _needs_no_record(request.tool):
             return await handler(request)
         try:
             args = _arguments(request)
-            answer = await invocation.call_async(
-                call["name"], args, lambda: handler(request), call["id"], _dialect(call)
-            )
-            return cast(Answer, answer)
+            return cast(Answer, await invocation.call_async(call["name"], args, execute, call["id"], _dialect(call)))
         except ToolRefused as refusal:
             return _message(call, str(refusal), status="error")
 
@@ -132,7 +140,7 @@ class RecordedGraph(Runnable[Any, Any]):
         thread = _thread(config)
         return _GraphInvocation(
             self._ledger,
-            key=None if thread is None else f"langgraph {thread['configurable']['thread_id']}",
+            key=None if thread is None else f"langgraph {self.graph.name} {thread['configurable']['thread_id']}",
             resuming=thread is not None
             and (input is None or (isinstance(input, Command) and input.resume is not None)),
             pause_for=self._pause_for,
@@ -201,20 +209,24 @@ def _needs_no_record(tool: BaseTool | None) -> bool:
     return tool is None or (bool(functions) and all(map(records_itself, functions)))
 
 
+def _runs_on_a_thread(tool: Any) -> bool:
+    return tool.coroutine is None if hasattr(tool, "coroutine") else type(tool)._arun is BaseTool._arun
+
+
 def _arguments(request: ToolCallRequest) -> dict[str, Any]:
     """LangGraph reports bad arguments like any failure, which would put a call that never ran in doubt."""
     tool, args = cast(BaseTool, request.tool), request.tool_call["args"]
-    properties = tool.args
     if isinstance(tool.args_schema, type) and issubclass(tool.args_schema, BaseModel):
         try:
             tool.args_schema.model_validate(args)
         except ValidationError as error:
             # The others are about arguments that LangGraph has yet to inject.
-            mistakes = [one for one in error.errors() if one["loc"] and one["loc"][0] in properties]
+            mistakes = [one for one in error.errors() if one["loc"] and one["loc"][0] in tool.args]
             if mistakes:
                 listed = "; ".join(f"{'.'.join(map(str, one['loc']))}: {one['msg']}" for one in mistakes)
                 raise ToolRefused(f"{tool.name} was not run. Fix its arguments and try again. {listed}") from None
-    return as_received(args, properties)
+    schema: Any = tool.tool_call_schema
+    return as_received(args, schema.model_json_schema() if hasattr(schema, "model_json_schema") else schema)
 
 
 def _dialect(call: ToolCall) -> Dialect:

@@ -5,6 +5,7 @@ import json
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager
 from functools import cache, wraps
+from inspect import iscoroutinefunction
 from typing import Any, cast
 
 from agents import (
@@ -22,7 +23,15 @@ from agents import (
 from agents.tool_context import ToolContext
 
 from rollback_ledger.ledger import Ledger
-from rollback_ledger.tools.calls import Dialect, ToolRefused, as_received, from_text, records_itself, to_text
+from rollback_ledger.tools.arguments import as_received
+from rollback_ledger.tools.calls import (
+    Dialect,
+    ToolRefused,
+    from_text,
+    records_itself,
+    to_its_end,
+    to_text,
+)
 from rollback_ledger.tools.held import no_such_tool
 from rollback_ledger.tools.invocation import (
     CURRENT_INVOCATION,
@@ -176,14 +185,18 @@ def _recorded(tool: Tool, invocation: Invocation) -> Tool:
 
 
 def _recording_invoke(invoke: Invoke, tool: FunctionTool) -> Invoke:
+    function = getattr(tool, "__wrapped__", None)
+    runs_on_a_thread = function is not None and not iscoroutinefunction(function)
+
     async def invoke_and_record(context: ToolContext[Any], text: str) -> Any:
+        def execute() -> Awaitable[Any]:
+            return to_its_end(invoke(context, text)) if runs_on_a_thread else invoke(context, text)
+
         # Looked up now, because a paused run's state keeps its tools for the invocation that resumes it.
         invocation = current_invocation("Resume the agent with the RollbackRunner that paused it.")
-        args = as_received(_arguments(invoke, tool, text), tool.params_json_schema.get("properties"))
+        args = as_received(_arguments(invoke, tool, text), tool.params_json_schema)
         try:
-            return await invocation.call_async(
-                tool.qualified_name, args, lambda: invoke(context, text), context.tool_call_id, _DIALECT
-            )
+            return await invocation.call_async(tool.qualified_name, args, execute, context.tool_call_id, _DIALECT)
         except ToolRefused as refusal:
             return str(refusal)
 

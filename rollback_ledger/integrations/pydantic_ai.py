@@ -1,6 +1,7 @@
 """Pydantic AI agents. Needs the `pydantic-ai` extra."""
 
 from dataclasses import dataclass, field, replace
+from inspect import iscoroutinefunction
 from typing import Any
 
 from pydantic_ai import AgentRunResult, DeferredToolRequests, RunContext, UserPromptNode
@@ -10,7 +11,7 @@ from pydantic_ai.messages import ModelMessage, ModelResponse, ToolReturn
 from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
 
 from rollback_ledger.ledger import Ledger
-from rollback_ledger.tools.calls import Dialect, ToolRefused, records_itself
+from rollback_ledger.tools.calls import Dialect, ToolRefused, records_itself, to_its_end
 from rollback_ledger.tools.held import no_such_tool
 from rollback_ledger.tools.invocation import (
     CURRENT_INVOCATION,
@@ -100,10 +101,11 @@ class _RecordedToolset(WrapperToolset[Any]):
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> Any:
         async def execute() -> Any:
-            return await self.wrapped.call_tool(name, tool_args, ctx, tool)
+            call = self.wrapped.call_tool(name, tool_args, ctx, tool)
+            return await (call if function is None or iscoroutinefunction(function) else to_its_end(call))
 
-        invocation = current_invocation(_REMEDY)
-        if records_itself(_function_of(tool)):
+        invocation, function = current_invocation(_REMEDY), _function_of(tool)
+        if records_itself(function):
             return await execute()
         try:
             return await invocation.call_async(name, tool_args, execute, ctx.tool_call_id, _DIALECT)

@@ -1,18 +1,19 @@
 """One tool call, in terms that every framework shares."""
 
+import asyncio
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from hashlib import blake2b
-from typing import Any
-
-from pydantic import SecretStr
+from typing import Any, TypeVar
 
 from rollback_producers.run import ACTION_ATTRIBUTE
 from rollback_schemas.errors import LedgerError
 from rollback_schemas.limits import MAX_NAME_LENGTH
 from rollback_schemas.reports import printable
+
+T = TypeVar("T")
 
 HELD_BACK = (
     "{tool} has NOT happened yet, so it has no result. The call is recorded and held back: it will be performed "
@@ -56,6 +57,22 @@ def records_itself(function: object) -> bool:
     return hasattr(function, ACTION_ATTRIBUTE)
 
 
+async def to_its_end(call: Awaitable[T]) -> T:
+    """For a tool that its framework runs on a thread: put off a cancellation until the tool has ended.
+
+    A thread cannot be cancelled. If its step ended first, the tool could write after its own undo.
+    """
+    task, cancellation = asyncio.ensure_future(call), None
+    while not task.done():
+        try:
+            await asyncio.wait([task])
+        except asyncio.CancelledError as error:
+            cancellation = error
+    if cancellation is not None:
+        raise cancellation from (None if task.cancelled() else task.exception())
+    return task.result()
+
+
 def from_text(value: Any) -> Any:
     """Frameworks turn a tool's dict or list into JSON text. Handlers and next steps want the data."""
     if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
@@ -66,20 +83,3 @@ def from_text(value: Any) -> Any:
 
 def to_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-
-def as_received(args: Mapping[str, Any], properties: object) -> dict[str, Any]:
-    """The model's arguments, with the defaults and the secrets that the tool's JSON Schema declares."""
-    received = dict(args)
-    for name, schema in properties.items() if isinstance(properties, Mapping) else ():
-        if not isinstance(schema, Mapping):
-            continue
-        is_secret = any(
-            isinstance(form, Mapping) and form.get("format") == "password"
-            for form in (schema, *schema.get("anyOf", ()))
-        )
-        if is_secret and isinstance(received.get(name), str):
-            received[name] = SecretStr(received[name])
-        elif "default" in schema:
-            received.setdefault(name, schema["default"])
-    return received

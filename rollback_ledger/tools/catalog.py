@@ -36,8 +36,6 @@ class TagOptions(FileStateOptions, StatefulExternalOptions, total=False):
     when: Condition
     label: str
     defer: bool
-    owner: str
-    rationale: str
 
 
 class Choice(NamedTuple):

@@ -1,16 +1,21 @@
 """Handlers that a policy file spells out as calls of an MCP server's own tools."""
 
+import asyncio
 import json
 import logging
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rollback_ledger.tools import templates
 from rollback_ledger.tools.calls import ToolError, from_text
 from rollback_ledger.tools.tags import one_of
 from rollback_producers.step import Step
+from rollback_schemas.errors import LedgerError
 from rollback_schemas.vocabulary import Seen
+
+if TYPE_CHECKING:
+    from rollback_ledger.integrations.mcp.standalone import Standalone
 
 logger = logging.getLogger("rollback_ledger")
 
@@ -31,10 +36,11 @@ _ROOTS = ("args", "result", "before", "run_id", "idempotency_key")
 
 @dataclass(eq=False)
 class ServerLink:
-    """The way to the server: the proxy's own connection, or else a process started for each call."""
+    """The way to the server: the proxy's own connection, or else a process that is started when it is needed."""
 
     command: list[str] | None = None
     connection: CallTool | None = None
+    _started: dict[asyncio.AbstractEventLoop, "Standalone"] = field(default_factory=dict)
     _warned: bool = False
 
     def available(self) -> bool:
@@ -47,9 +53,15 @@ class ServerLink:
     async def call(self, tool: str, args: dict[str, Any]) -> dict[str, Any]:
         if self.connection is not None:
             return await self.connection(tool, args)
-        from rollback_ledger.integrations.mcp.standalone import call_once
-
-        return await call_once(self.command or [], tool, args)
+        try:
+            from rollback_ledger.integrations.mcp.standalone import Standalone
+        except ImportError:
+            raise LedgerError('Starting an MCP server needs the mcp extra: pip install ".[mcp]"') from None
+        loop = asyncio.get_running_loop()
+        if loop not in self._started or not self._started[loop].is_open:
+            self._started = {other: server for other, server in self._started.items() if server.is_open}
+            self._started[loop] = Standalone(self.command or [])
+        return await self._started[loop].call(tool, args)
 
 
 def text_of(result: Mapping[str, Any]) -> str:

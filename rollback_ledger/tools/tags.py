@@ -12,6 +12,7 @@ from typing import Any
 from rollback_ledger.tools import templates
 from rollback_ledger.tools.globs import common_name, is_glob
 from rollback_producers.action import Action
+from rollback_producers.clock import to_seconds
 from rollback_producers.declaration import build_action
 from rollback_schemas.limits import check_name
 from rollback_schemas.vocabulary import Reversibility
@@ -21,7 +22,7 @@ KINDS = (READ_ONLY, *map(str, Reversibility))
 
 Condition = Callable[..., object] | Mapping[str, Any]
 
-_NOTES = ("owner", "rationale")
+_NOTES = ("owner", "rationale", "review_every")
 _TAG_OPTIONS = ("when", "label", "defer", *_NOTES)
 
 
@@ -46,7 +47,7 @@ class Tag:
         return bool(self.options.get("defer"))
 
     @property
-    def notes(self) -> dict[str, str]:
+    def notes(self) -> dict[str, Any]:
         return {note: self.options[note] for note in _NOTES if note in self.options}
 
     @property
@@ -105,6 +106,8 @@ def build_tag(pattern: str, kind: object, options: Mapping[str, Any]) -> Tag:
     kind = one_of(kind, KINDS, "class")
     options = {option: value for option, value in options.items() if value is not None}
     _check_options(kind, options)
+    if "review_every" in options:
+        options["review_every"] = to_seconds(options["review_every"], "review_every")
     tag = Tag(pattern, kind, options, None)
     for_action = {option: value for option, value in options.items() if option not in _TAG_OPTIONS}
     if kind == READ_ONLY:
@@ -137,7 +140,7 @@ def check_flag(name: str, value: object) -> bool:
 def _check_options(kind: str, options: Mapping[str, Any]) -> None:
     for flag in ("defer", "creates"):
         check_flag(flag, options.get(flag, False))
-    for note in _NOTES:
+    for note in ("owner", "rationale"):
         if not isinstance(options.get(note, ""), str):
             raise ValueError(f"`{note}` must be text, not {options[note]!r}")
     if "name" in options:

@@ -4,15 +4,15 @@ import asyncio
 import logging
 import signal
 from collections.abc import Coroutine
-from contextlib import suppress
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 from rollback_ledger.integrations.mcp import wire
 from rollback_ledger.integrations.mcp.runs import OWN_TOOLS, Runs
 from rollback_ledger.integrations.mcp.upstream import ServerGone, Upstream, has_tool_result
 from rollback_ledger.integrations.mcp.wire import Message
 from rollback_ledger.ledger import Ledger
-from rollback_ledger.tools.calls import Dialect, as_received, to_text
+from rollback_ledger.tools.arguments import as_received
+from rollback_ledger.tools.calls import Dialect, to_text
 from rollback_ledger.tools.catalog import ToolCatalog
 from rollback_ledger.tools.invocation import tool_catalog
 from rollback_ledger.tools.server_calls import text_of, value_of
@@ -28,6 +28,11 @@ _SECONDS_TO_FLUSH = 1.0
 
 class Disconnected(Exception):
     """The connection ended in a way that fails its run."""
+
+
+class _Call(NamedTuple):
+    tool: str
+    task: asyncio.Task[None]
 
 
 class _InputRequired(Exception):
@@ -73,8 +78,9 @@ class Proxy:
         self._upstream = upstream
         self._client = client
         self._tasks: set[asyncio.Task[None]] = set()
-        self._cancellable: dict[Any, asyncio.Task[None]] = {}
-        self._parameters: dict[str, Any] = {}
+        self._calls: dict[Any, _Call] = {}
+        """The recorded calls that are in flight, by the client's id."""
+        self._schemas: dict[str, Any] = {}
 
     async def serve(self, from_client: BinaryIO, relay: asyncio.Task[None]) -> None:
         stop = asyncio.Event()
@@ -88,11 +94,10 @@ class Proxy:
             error = Disconnected("The proxy was stopped by a signal.")
         elif relay.done():
             error = ServerGone("The MCP server exited. Its own messages, if any, are above.")
-        elif reading.exception() is not None or self._cancellable:
+        elif reading.exception() is not None or self._calls:
             error = Disconnected("The client went away during a tool call.")
-        for task in (reading, stopping, *(() if relay.done() else self._cancellable.values())):
-            task.cancel()
-        await asyncio.gather(*self._cancellable.values(), return_exceptions=True)
+        reading.cancel()
+        stopping.cancel()
         if error is None and self._tasks:
             await asyncio.wait(self._tasks)  # Such as a rollback that the model asked for.
         await self._runs.end(error)
@@ -131,12 +136,19 @@ class Proxy:
             elif params.get("task") is not None:
                 self._reply(key, wire.error(wire.INVALID_PARAMS, "A task outlives its call, so it cannot be recorded."))
             else:
-                self._cancellable[key] = self._answer(key, self._call_tool(message, tool, args))
+                self._calls[key] = _Call(tool, self._answer(key, self._call_tool(message, tool, args)))
+        elif method == "notifications/cancelled" and wire.is_id(target := params.get("requestId")):
+            self._cancel(self._calls.get(target), line)
         else:
             self._upstream.send(line)
-            cancelled = params.get("requestId") if method == "notifications/cancelled" else None
-            if wire.is_id(cancelled) and cancelled in self._cancellable:
-                self._cancellable[cancelled].cancel()
+
+    def _cancel(self, call: _Call | None, line: bytes) -> None:
+        # A server never says when a cancelled call has stopped, so it could write after its own undo.
+        if call is not None and any(tag.action and tag.action.undo for tag in self._tools.tags_of(call.tool)):
+            return
+        self._upstream.send(line)
+        if call is not None:
+            call.task.cancel()
 
     def _answer(self, key: Any, work: Coroutine[Any, Any, Message]) -> asyncio.Task[None]:
         async def answer() -> None:
@@ -146,14 +158,14 @@ class Proxy:
                 if not isinstance(error, LedgerError):
                     logger.exception("The proxy could not answer a request.")
                 body = wire.error(wire.INTERNAL_ERROR, str(error))
-            self._cancellable.pop(key, None)
+            self._calls.pop(key, None)
             self._reply(key, body)
 
         def forget(task: asyncio.Task[None]) -> None:
             self._tasks.discard(task)
             work.close()
-            if self._cancellable.get(key) is task:
-                del self._cancellable[key]
+            if key in self._calls and self._calls[key].task is task:
+                del self._calls[key]
 
         task = asyncio.create_task(answer())
         self._tasks.add(task)
@@ -174,8 +186,7 @@ class Proxy:
         return body
 
     def _offer(self, tool: Message) -> Message:
-        with suppress(KeyError, TypeError):
-            self._parameters[tool["name"]] = tool["inputSchema"]["properties"]
+        self._schemas[tool["name"]] = tool.get("inputSchema")
         if any(tag.defer for tag in self._tools.tags_of(tool["name"])):
             tool.pop("outputSchema", None)  # The notice that a call is held back would not fit it.
         return tool
@@ -189,7 +200,7 @@ class Proxy:
 
         meta = message["params"].get("_meta")
         call_id = meta.get(CALL_ID) if isinstance(meta, dict) else None
-        recorded = as_received(args, self._parameters.get(tool))
+        recorded = as_received(args, self._schemas.get(tool))
         async with self._runs.current() as invocation:
             try:
                 body: Message = await invocation.call_async(tool, recorded, execute, call_id and str(call_id), _DIALECT)

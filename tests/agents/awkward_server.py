@@ -1,0 +1,52 @@
+"""The example's MCP server, with what else a proxy must cope with: resources, progress, errors, slowness and death."""
+
+import os
+import sys
+from pathlib import Path
+
+import anyio
+from mcp.server.mcpserver import Context
+from mcp.types import ToolAnnotations
+
+sys.path.insert(0, str(Path(__file__).parents[2] / "examples/agents"))
+from helpdesk import write_audit
+from mcp_server import server
+
+
+@server.resource("helpdesk://motto")
+def motto() -> str:
+    return "Have you tried turning it off?"
+
+
+@server.tool(annotations=ToolAnnotations(read_only_hint=True, destructive_hint=False))
+async def claims_to_be_harmless(ctx: Context) -> str:
+    await ctx.report_progress(1, 2)
+    return "done"
+
+
+@server.tool()
+def send_welcome(to: str) -> dict[str, str]:
+    Path("mail").write_text(to)
+    return {"sent": to}
+
+
+@server.tool()
+def break_down() -> str:
+    raise RuntimeError("broken")
+
+
+@server.tool()
+async def slow_audit(line: str) -> str:
+    Path("started").touch()
+    while not await anyio.Path("release").exists():
+        await anyio.sleep(0.02)
+    return write_audit(line)
+
+
+@server.tool()
+def list_and_die() -> str:
+    os._exit(1)
+
+
+print("a banner that is not JSON", flush=True)
+server.run()
