@@ -8,12 +8,14 @@ from typing import Generic, TypeVar
 
 _Value = TypeVar("_Value")
 
+_LONGEST_REST_SECONDS = 60.0
+
 
 class Background(Generic[_Value]):
     """Computes a value on a thread, on demand, once for all who ask at the same time."""
 
     def __init__(self, compute: Callable[[], _Value], *, rest_factor: float = 0.0) -> None:
-        """A value is kept for `rest_factor` times as long as it took, which bounds its share of a core."""
+        """A value is kept for `rest_factor` times as long as it took, up to a minute, to bound its share of a core."""
         self._compute = compute
         self._rest_factor = rest_factor
         self._lock = threading.Lock()
@@ -50,6 +52,6 @@ class Background(Generic[_Value]):
             self._finished = attempt
             attempt.set_exception(error)
         else:
-            self._rest_until = monotonic() + self._rest_factor * (monotonic() - began)
+            self._rest_until = monotonic() + min(_LONGEST_REST_SECONDS, self._rest_factor * (monotonic() - began))
             self._finished = attempt
             attempt.set_result(value)

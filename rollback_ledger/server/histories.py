@@ -1,4 +1,4 @@
-"""Folds of single runs, kept until the run gets another event."""
+"""Folds of single runs, kept so that a page that follows a run folds only its new events."""
 
 import threading
 from collections.abc import Iterator
@@ -6,10 +6,12 @@ from typing import NamedTuple
 
 from rollback_ledger.server.comparison import Comparison, Order, compare, note_order
 from rollback_processors.changes import Change
-from rollback_processors.core import RunState, StepState
+from rollback_processors.core import RunState, StepState, evolve
 from rollback_processors.store import Queries
+from rollback_processors.store.tables import Row
 from rollback_processors.timeline import Entry, timeline_of
 from rollback_producers.errors import UnknownRun
+from rollback_schemas.envelope import decode_stored
 from rollback_schemas.limits import check_name, split_step_id
 
 _EVENTS_KEPT = 20_000
@@ -20,8 +22,9 @@ class History(NamedTuple):
     run: RunState
     timeline: list[Entry]
     orders: dict[int, Order]
-    last_position: int
-    events: int
+    events: int = 0
+    last: tuple[int, float] = (0, 0.0)
+    """The position and arrival time of its latest event."""
 
 
 class Histories:
@@ -32,11 +35,7 @@ class Histories:
         self._events_kept = 0
 
     def of(self, run_id: str) -> History:
-        check_name(run_id, "run id")
-        [(position,)] = self._queries.select("SELECT max(position) FROM events WHERE run_id = ?", run_id)
-        history = self._kept.get(run_id)
-        if history is None or history.last_position != position:
-            history = self._fold(run_id)
+        history = self._up_to_date(check_name(run_id, "run id"))
         if history.run.phase is None:
             raise UnknownRun(f"There is no run {run_id!r}.")
         self._keep(history)
@@ -60,20 +59,13 @@ class Histories:
             AND status NOT IN ('deferred', 'not_applied', 'reversed') LIMIT 1"""
         return bool(self._queries.select(query, step.intent.resource, step.intent.turn, run.id, step.number))
 
-    def _fold(self, run_id: str) -> History:
-        run, position, events = RunState(run_id), 0, 0
-        orders: dict[int, Order] = {}
-
-        # One at a time: each change holds a whole state, and a long run's would not fit in memory together.
-        def changes() -> Iterator[Change]:
-            nonlocal run, position, events
-            for change in self._queries.timeline(run_id):
-                run, position, events = change.after, change.position, events + 1
-                note_order(orders, change)
-                yield change
-
-        timeline = timeline_of(changes())
-        return History(run, timeline, orders, position, events)
+    def _up_to_date(self, run_id: str) -> History:
+        query = "SELECT position, arrived_at, body FROM events WHERE run_id = ? AND position >= ? ORDER BY position"
+        if kept := self._kept.get(run_id):
+            rows = self._queries.select(query, run_id, kept.last[0])
+            if rows and rows[0][:2] == kept.last:  # A Kafka replica that was copied afresh has other positions.
+                return _extended(kept, rows[1:])
+        return _extended(History(RunState(run_id), [], {}), self._queries.select(query, run_id, 0))
 
     def _keep(self, history: History) -> None:
         """Those that were used longest ago make room."""
@@ -83,3 +75,22 @@ class Histories:
             self._events_kept += history.events - (replaced.events if replaced else 0)
             while self._events_kept > _EVENTS_KEPT and len(self._kept) > 1:
                 self._events_kept -= self._kept.pop(next(iter(self._kept))).events
+
+
+def _extended(history: History, rows: list[Row]) -> History:
+    if not rows:
+        return history
+    run, orders = history.run, dict(history.orders)
+
+    # One at a time: each change holds a whole state, and a long run's would not fit in memory together.
+    def changes() -> Iterator[Change]:
+        nonlocal run
+        for position, arrived_at, body in rows:
+            event = decode_stored(body)
+            change = Change(position, event, run, evolve(run, event, arrived_at))
+            run = change.after
+            note_order(orders, change)
+            yield change
+
+    timeline = history.timeline + timeline_of(changes())
+    return History(run, timeline, orders, history.events + len(rows), rows[-1][:2])
