@@ -1,7 +1,6 @@
 """One test for each way in which Faust would lose an event or hide a fault, and for each private API that we use."""
 
 import asyncio
-import os
 from contextlib import asynccontextmanager, closing
 
 import pytest
@@ -58,7 +57,7 @@ async def test_an_error_in_the_agent_ends_the_processor_and_loses_nothing(kafka,
     assert lag(kafka) == len(kafka.records(kafka.topics.events))
     async with running(kafka):
         assert await asyncio.to_thread(until, lambda: cases(kafka)) == [b"run:1"]
-    assert os.listdir(tmp_path) == ["kafka-state"], "Faust made a folder in the working directory"
+    assert [path.name for path in tmp_path.iterdir()] == ["kafka-state"], "Faust made a folder in the working directory"
 
 
 class DropsItsFirstBatch(Processor):

@@ -33,8 +33,8 @@ class Copy:
                     f"Cannot keep a copy of the ledger in {folder}: {error}. Set {PREFIX}STATE_DIR to a writable "
                     "folder. A damaged one can be deleted."
                 ) from None
-            self.path = path
             self.database = held.enter_context(closing(Database(path, durable=False)))
+            self._path, self._inode = path, path.stat().st_ino
             self.store = Store(self.database)
             with self.database.writing() as connection:
                 connection.execute(_OFFSETS)
@@ -46,6 +46,12 @@ class Copy:
     def save_offsets(connection: sqlite3.Connection, offsets: Mapping[int, int]) -> None:
         """In the transaction that folds the records before them."""
         connection.executemany("INSERT OR REPLACE INTO offsets VALUES (?, ?)", offsets.items())
+
+    def is_deleted(self) -> bool:
+        try:
+            return self._path.stat().st_ino != self._inode
+        except FileNotFoundError:
+            return True
 
     def close(self) -> None:
         self._held.close()
@@ -71,7 +77,8 @@ def _take_file(folder: Path, name: str, held: ExitStack) -> Path:
 
 def _duplicate(source: Path, target: Path) -> None:
     partial = target.with_suffix(".partial")
-    partial.unlink(missing_ok=True)
+    for leftover in (partial, *target.parent.glob(f"{target.name}-*")):
+        leftover.unlink(missing_ok=True)
     os.close(os.open(partial, os.O_CREAT, 0o600))
     with closing(sqlite3.connect(source)) as original, closing(sqlite3.connect(partial)) as duplicate:
         original.backup(duplicate)

@@ -92,6 +92,10 @@ class App(faust.App):
     async def seek(self, offsets: Mapping[TP, int]) -> None:
         await self._on_thread(self._thread.start_from(offsets))
 
+    async def check_group(self) -> None:
+        """Raises what keeps us out of the group. Faust never looks, and would stay alive and idle."""
+        await self._on_thread(self._thread.check_group())
+
     @property
     def _thread(self) -> "_ConsumerThread":
         return cast(_ConsumerThread, cast(_Consumer, self.consumer)._thread)
@@ -156,8 +160,11 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):
             self.client.seek(_as_aiokafka(partition), offset)
             self.cursors[partition] = offset
 
+    async def check_group(self) -> None:
+        if self._consumer is not None and self._consumer._coordinator is not None:
+            self._consumer._coordinator.check_errors()
+
     async def fetch(self) -> tuple[list[Fetched], dict[TP, Pulse]]:
-        """Through aiokafka's public `getmany`, which raises the coordinator's fatal errors. Faust's own does not."""
         client = self.client
         try:
             records = await client.getmany(timeout_ms=_FETCH_WAIT_MS)

@@ -126,7 +126,7 @@ class LedgerPartition(Partition):
     def __init__(self, number: int, copy: Copy, cluster: Cluster, layout: Layout, writer: Writer) -> None:
         super().__init__(copy.database, copy.offsets.get(number, 0), cluster, layout, writer)
         self._number = number
-        self._copy = copy
+        self.copy = copy
         self._writer = writer
         self._next_timer = 0.0
         self._proposed: dict[str, tuple[str, float]] = {}
@@ -142,7 +142,7 @@ class LedgerPartition(Partition):
     def turn(self, now: float, records: Sequence[Received] = (), offset: int | None = None) -> None:
         offset = offset or self.offset
         decisions: list[Event] = []
-        with self._copy.store.transaction() as batch:
+        with self.copy.store.transaction() as batch:
             self._outbox.take_answers(batch.connection)
             self._fold(batch, records, now)
             if self._keep_in_touch(now, offset):
@@ -159,7 +159,7 @@ class LedgerPartition(Partition):
         self._outbox.send()
 
     def close(self) -> None:
-        self._copy.close()
+        self.copy.close()
 
     def _fold(self, batch: Batch, records: Sequence[Received], now: float) -> None:
         layout, connection = self._layout, batch.connection

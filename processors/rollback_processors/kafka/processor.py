@@ -82,7 +82,7 @@ class Processor:
             self._follow_assignments(),
             self._keep_time(),
             self._keep_committing(),
-            self._mind_the_lag(),
+            self._keep_fetching(),
             watchdog.run(),
         )
         tasks = [asyncio.create_task(self._guard(job)) for job in jobs]
@@ -146,7 +146,8 @@ class Processor:
     async def _take_up(self, assignment: set[TP] | None) -> None:
         if assignment is None:
             return
-        self._close(self._opened.keys() - assignment)
+        self._owned = None
+        self._close(self._opened.keys() - assignment | self._deleted())
         for key in sorted(assignment):
             if key not in self._opened:
                 self._opened[key] = await asyncio.to_thread(self._open, key)
@@ -164,6 +165,12 @@ class Processor:
             raise changed_partitions(self._cluster, self._layout.partitions, len(self._inspector.ledger().ends))
         copy = Copy(self._cluster, self._ledger, f"partition-{key.partition}")
         return LedgerPartition(key.partition, copy, self._cluster, self._layout, self._writer)
+
+    def _deleted(self) -> set[TP]:
+        """Those whose file has gone from the state folder. They are read again into a new one."""
+        return {
+            key for key, each in self._opened.items() if isinstance(each, LedgerPartition) and each.copy.is_deleted()
+        }
 
     def _close(self, keys: set[TP]) -> None:
         for key in keys:
@@ -202,14 +209,17 @@ class Processor:
         if self._metrics is not None and isinstance(partition, LedgerPartition):
             self._metrics.note_progress(key.partition, partition.lag or 0)
 
-    async def _mind_the_lag(self) -> None:
-        """Lag that stands still means that Faust dropped a batch, as it may around a rebalance. So seek again."""
+    async def _keep_fetching(self) -> None:
         behind: set[tuple[TP, int]] = set()
         while True:
             await asyncio.sleep(_LAG_SECONDS)
+            if self._owned is None:
+                with suppress(TimeoutError):
+                    await self._app.check_group()
             heard = {key: each for key, each in (self._owned or {}).items() if each.is_heard(time.time())}
             was_behind, behind = behind, {(key, each.offset) for key, each in heard.items() if each.lag}
-            if behind & was_behind:
+            # Lag that stands still means that Faust dropped a batch, as it may around a rebalance. So seek again.
+            if behind & was_behind or self._deleted():
                 self._assignment_changed.set()
             for key, partition in heard.items():
                 if partition.lag == 0:

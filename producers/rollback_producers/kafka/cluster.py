@@ -2,7 +2,6 @@
 
 import logging
 import re
-import socket
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -44,6 +43,7 @@ class Cluster:
         if not _TOPIC_PREFIX.fullmatch(prefix):
             raise InvalidInput(f"The topic prefix {prefix!r} must be 1 to 200 letters, digits, '.', '_' or '-'.")
         self._brokers = [_parse_broker(broker.strip()) for broker in brokers.split(",")]
+        self._login_tried = False
         self.settings = settings
         self.topics = Topics(prefix)
         self.servers = [f"{host}:{port}" for host, port in self._brokers]
@@ -107,7 +107,7 @@ class Cluster:
             time.sleep(_SECONDS_BETWEEN_TRIES)
 
     def explain(self, error: BaseException) -> LedgerUnavailable:
-        """Turn an error of kafka-python into one that names the cause and the remedy."""
+        """Turn a client's error into one that names the cause and the remedy."""
         if isinstance(error, LedgerUnavailable):
             return error
         if isinstance(error, kafka_errors.SaslAuthenticationFailedError | kafka_errors.UnsupportedSaslMechanismError):
@@ -115,7 +115,7 @@ class Cluster:
                 f"Kafka at {self.url} refused the {self.settings.sasl_mechanism} login of "
                 f"{self.settings.sasl_username!r}. Check {PREFIX}SASL_USERNAME, _PASSWORD and _MECHANISM."
             )
-        if isinstance(error, kafka_errors.AuthorizationError):
+        if "AuthorizationFailed" in type(error).__name__:  # Either client's.
             return LedgerUnavailable(
                 f"Kafka at {self.url} denied access ({error}). Grant this user the topics and consumer groups "
                 f"whose names begin with {self.topics.prefix}."
@@ -134,6 +134,7 @@ class Cluster:
         return f"Check the brokers with `rollback-ledger doctor --url {self.url}`."
 
     def _connect(self, kind: Callable[..., Any], **options: Any) -> Any:
+        self._try_login_once()
         networks: list[KafkaNetClient] = []
 
         def network(**configuration: Any) -> KafkaNetClient:
@@ -160,22 +161,18 @@ class Cluster:
             raise LedgerUnavailable(f"Cannot reach Kafka at {self.url}: {self._diagnose()}") from None
 
     def _diagnose(self) -> str:
-        """kafka-python reports a timeout whatever went wrong, so look at the first broker ourselves."""
-        host, port = self._brokers[0]
-        try:
-            connection = socket.create_connection((host.strip("[]"), port), timeout=2)
-        except (OSError, UnicodeError) as error:
-            return f"{getattr(error, 'strerror', None) or error}. Check the address, and that the broker is running."
-        with connection:
-            try:
-                if self.settings.uses_tls:
-                    self.settings.tls_context().wrap_socket(connection, server_hostname=host.strip("[]")).close()
-            except OSError as error:
-                return f"the TLS handshake failed: {error}. Check {PREFIX}SSL_CA_FILE, and that this port speaks TLS."
-        return (
-            f"the port is open, but does not answer as a {self.settings.security_protocol} listener. "
-            f"Check the port, {PREFIX}SECURITY_PROTOCOL and the settings that go with it."
-        )
+        from rollback_producers.kafka import diagnosis
+
+        error = diagnosis.try_connecting(*self._brokers[0], self.security())
+        return diagnosis.describe(error, self.settings.security_protocol)
+
+    def _try_login_once(self) -> None:
+        if self.settings.uses_sasl and not self._login_tried:
+            from rollback_producers.kafka import diagnosis
+
+            if diagnosis.is_refused_login(diagnosis.try_connecting(*self._brokers[0], self.security())):
+                raise self.explain(kafka_errors.SaslAuthenticationFailedError())
+            self._login_tried = True
 
 
 def is_passing(error: BaseException) -> bool:

@@ -1,5 +1,6 @@
 """Sends records in order, and never makes its caller wait."""
 
+import os
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -7,9 +8,10 @@ from functools import lru_cache, partial
 from queue import SimpleQueue
 from time import monotonic
 from typing import NamedTuple
+from weakref import WeakSet
 
 from kafka import KafkaProducer
-from kafka.errors import KafkaError, MessageSizeTooLargeError
+from kafka.errors import KafkaError
 from kafka.partitioner import murmur2
 
 from rollback_producers.errors import LedgerUnavailable
@@ -46,6 +48,7 @@ class Writer:
         self._closed = False
         self._thread = threading.Thread(target=self._loop, name="rollback-ledger-writer", daemon=True)
         self._thread.start()
+        _WRITERS.add(self)
 
     def send(self, record: Record, done: Done) -> None:
         """The caller bounds how many are in flight."""
@@ -80,9 +83,14 @@ class Writer:
         if not isinstance(answer, BaseException):
             done(None)
             return
-        if not (is_passing(answer) or isinstance(answer, MessageSizeTooLargeError | LedgerUnavailable)):
-            self._spoiled = producer  # After some errors an idempotent producer refuses everything.
-        done(answer)
+        if is_passing(answer) or isinstance(answer, LedgerUnavailable):
+            done(answer)
+        elif producer is self._producer and producer is not self._spoiled:
+            self._spoiled = producer
+            done(answer)
+        else:
+            # After a refusal, an idempotent producer fails every other record with the same error.
+            done(self._cluster.explain(answer))
 
 
 def _discard(producer: KafkaProducer) -> None:
@@ -90,3 +98,15 @@ def _discard(producer: KafkaProducer) -> None:
     producer._sender.force_close()
     with suppress(KafkaError):
         producer.close(timeout=1)
+
+
+_WRITERS: WeakSet[Writer] = WeakSet()
+
+
+def _disown_after_fork() -> None:
+    """A producer flushes at exit, which in a child would wait for a thread that only the parent has."""
+    for writer in _WRITERS:
+        writer._producer._closed = True
+
+
+os.register_at_fork(after_in_child=_disown_after_fork)
