@@ -184,14 +184,14 @@ class Recording:
             self._prior = {"prior": UNKNOWN, "prior_error": failed_reading(error, self.call.secrets).detail}
 
     async def _start(self, use: ResourceUse, waits: Waits) -> bool:
-        """Record the intent. False if another run's undo got to the resource in the meantime."""
+        """Record the intent. False if an undo or a newer step got to the resource in the meantime."""
         intent = self._intent(StepStarted, use.last_turn + 1 if self.call.resource is not None else 0)
         try:
             await self._announce(intent, waits)
             # We write and then look, and so does a worker, so at least one of us sees the other.
             now = self._resource_use()
-            if self._others(now.undoing) or set(now.reversed) - set(use.reversed):
-                await self._record(self._finish(StepStatus.NOT_APPLIED, error="Waiting for another rollback."), waits)
+            if self._others(now.undoing) or set(now.reversed) - set(use.reversed) or now.last_turn > intent.turn:
+                await self._record(self._finish(StepStatus.NOT_APPLIED, error="Another run got to the resource first."), waits)
                 return False
             for run_id, number in now.reversed:
                 notice = self._session.author.event(run_id, ResourceReused(step=number, by=self.step.id))

@@ -137,7 +137,7 @@ def _probe(step: StepState, purpose: Purpose, final: bool = False) -> events.Com
 
 def _blocked_cases(run: RunState, moment: Moment) -> Iterator[Next]:
     held: set[str | None] = set()
-    for number in sorted(run.sets.awaiting_verdict | run.sets.open_cases | run.sets.answered, reverse=True):
+    for number in sorted([*run.sets.awaiting_verdict, *run.sets.open_cases, *run.sets.answered], reverse=True):
         step = run.steps[number]
         unclaimed = number in run.sets.blocked and step.case is not None and step.case.claimed_by is None
         if unclaimed and step.intent.resource not in held:
@@ -177,6 +177,9 @@ def _blocked_verdict(run: RunState, step: StepState) -> events.Verdict | None:
 
 
 def _case_deadlines(run: RunState, moment: Moment) -> Iterator[Next]:
+    if moment.now < run.first_case_due:
+        yield run.first_case_due
+        return
     for number in sorted(run.sets.not_yet_overdue):
         case = run.steps[number].case
         if case is not None:

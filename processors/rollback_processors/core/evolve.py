@@ -48,7 +48,7 @@ def evolve(run: RunState, event: Event, arrived_at: float) -> RunState:
     kind = type(event.data)
     if kind is events.ImportStarted or kind is events.ImportFinished:
         # These leave `head` alone, so that the imported decisions still follow their causes.
-        return run._replace(importing=kind is events.ImportStarted, refusal=None, touched=tuple(run.steps))
+        return run._replace(importing=kind is events.ImportStarted, refusal=None, touched=tuple(sorted(run.steps)))
     is_decision = kind in _DECISIONS or (kind not in _FOLDS and event.causationid is not None)
     if is_decision and event.causationid != run.head:
         return run._replace(refusal="another event came before this decision", touched=())

@@ -22,6 +22,8 @@ def opened(run: RunState, step: StepState, reason: CaseReason, detail: str, time
         revision=earlier.revision + 1 if earlier else 1,
         comments=earlier.comments if earlier else (),
     )
+    if case.due_at < run.first_case_due:
+        run = run._replace(first_case_due=case.due_at)
     return run.with_step(step._replace(status=StepStatus.NEEDS_HUMAN, case=case))
 
 

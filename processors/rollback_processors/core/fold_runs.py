@@ -79,7 +79,7 @@ def _fail(run: RunState, failure: str, at: float) -> RunState:
     if run.failed:
         raise Refused("the run has already failed")
     run = _drop_deferred(run)
-    return run._replace(phase=RunStatus.ROLLING_BACK, failure=failure, failed_at=at, touched=tuple(run.steps))
+    return run._replace(phase=RunStatus.ROLLING_BACK, failure=failure, failed_at=at, touched=tuple(sorted(run.steps)))
 
 
 def _drop_deferred(run: RunState) -> RunState:

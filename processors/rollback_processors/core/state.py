@@ -4,8 +4,9 @@ Times named `*_at` are seconds on the clock of whoever folds, taken when the eve
 that protect a verdict are measured from those, so no other machine's clock can shorten them.
 """
 
-from collections.abc import Mapping
 from typing import NamedTuple
+
+from immutables import Map
 
 from rollback_schemas.envelope import Event
 from rollback_schemas.events import CommandIssued, Intent, StepFinished, Terms
@@ -139,19 +140,23 @@ class Agent(NamedTuple):
     pause_key: str | None = None
 
 
+Numbers = Map[int, None]
+"""A set of step numbers, in no order. A `Map` shares structure with its earlier versions, so long runs stay cheap."""
+
+
 class StepSets(NamedTuple):
     """Step numbers by what they need, so that no event has to scan a long run."""
 
-    awaiting_verdict: frozenset[int] = frozenset()
-    in_flight: frozenset[int] = frozenset()
-    cannot_undo: frozenset[int] = frozenset()
+    awaiting_verdict: Numbers = Map()
+    in_flight: Numbers = Map()
+    cannot_undo: Numbers = Map()
     """True side effects that await their verdict."""
-    active: frozenset[int] = frozenset()
+    active: Numbers = Map()
     """With an open command, a watch, a wanted check or a verdict to retract."""
-    open_cases: frozenset[int] = frozenset()
-    not_yet_overdue: frozenset[int] = frozenset()
-    blocked: frozenset[int] = frozenset()
-    answered: frozenset[int] = frozenset()
+    open_cases: Numbers = Map()
+    not_yet_overdue: Numbers = Map()
+    blocked: Numbers = Map()
+    answered: Numbers = Map()
 
 
 class RunState(NamedTuple):
@@ -162,8 +167,10 @@ class RunState(NamedTuple):
     heard_at: float = 0.0
     failure: str | None = None
     failed_at: float = 0.0
-    steps: Mapping[int, StepState] = {}
+    steps: Map[int, StepState] = Map()
     sets: StepSets = StepSets()
+    first_case_due: float = NEVER
+    """No case is due before this."""
     importing: bool = False
     head: str = ""
     """The id of the event that the next decision must follow."""
@@ -196,13 +203,17 @@ class RunState(NamedTuple):
         wanted = _needs(step)
         previous = self.steps.get(number)
         if previous is None or _needs(previous) != wanted:
-            pairs = zip(sets, wanted, strict=True)
-            sets = StepSets._make([old if (number in old) == belongs else old ^ {number} for old, belongs in pairs])
-        return self._replace(steps={**self.steps, number: step}, sets=sets, touched=(*self.touched, number))
+            sets = StepSets._make(
+                [
+                    old if (number in old) == belongs else old.set(number, None) if belongs else old.delete(number)
+                    for old, belongs in zip(sets, wanted, strict=True)
+                ]
+            )
+        return self._replace(steps=self.steps.set(number, step), sets=sets, touched=(*self.touched, number))
 
 
 def _needs(step: StepState) -> tuple[bool, ...]:
-    """Which of the `StepSets` sets the step belongs in."""
+    """Which of the `StepSets` the step belongs in."""
     awaiting = step.status in AWAITING_VERDICT
     has_case = step.status is StepStatus.NEEDS_HUMAN
     return (

@@ -86,7 +86,7 @@ def _next_for_external(step: StepState, now: float) -> Next:
 
     if wants_call:
         kind, due = CommandKind.UNDO, now
-    elif progress.postponed is not None and step.method is not Method.EXTERNAL:
+    elif progress.postponed is not None and not progress.writes_stopped and step.method is not Method.EXTERNAL:
         kind, due = CommandKind.UNDO, _next_poll(step)
     else:
         kind, due = CommandKind.PROBE, _next_read(step, confirming)

@@ -8,7 +8,7 @@ from rollback_processors.core import RunState, StepState
 from rollback_processors.core.state import AWAITING_VERDICT, NEVER
 from rollback_schemas.vocabulary import CaseReason, CommandKind, Method, Reversibility, RunStatus, StepStatus
 
-DERIVED_VERSION = 2
+DERIVED_VERSION = 3
 """Raise this when the tables or their meaning change. A store of another version is rebuilt when it is opened."""
 
 TABLES = ("folded", "runs", "steps", "commands", "case_feed")
@@ -53,7 +53,7 @@ CREATE TABLE steps (
 ) WITHOUT ROWID;
 CREATE INDEX steps_by_resource ON steps (resource, turn) WHERE resource IS NOT NULL;
 CREATE INDEX steps_in_rollback ON steps (resource) WHERE hold IN ('queued', 'undoing', 'reversed');
-CREATE INDEX open_cases ON steps (due_at) WHERE status = 'needs_human';
+CREATE INDEX open_cases ON steps (due_at, run_id, number, claimed_by) WHERE status = 'needs_human';
 CREATE INDEX closed_cases ON steps (closed_at) WHERE closed_at IS NOT NULL;
 CREATE INDEX cases_awaiting_workers ON steps (app) WHERE awaits IS NOT NULL;
 
