@@ -16,7 +16,8 @@ from rollback_producers.errors import NoActiveRun, Refusal
 from rollback_schemas.cases import Case
 from rollback_schemas.errors import InvalidInput
 
-_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
+_PLAIN_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]*")
+_MAX_NAME_LENGTH = 100
 _POLL_SECONDS = 0.1
 
 
@@ -61,12 +62,7 @@ class Subscription:
     """
 
     def __init__(self, name: str, url: str | None = None) -> None:
-        if not isinstance(name, str) or not _NAME.fullmatch(name):
-            raise InvalidInput(
-                f"{name!r} cannot name a subscription. Use up to 100 letters, digits, dots, dashes and underscores, "
-                "starting with a letter or digit."
-            )
-        self.name = name
+        self.name = check_plain_name(name, "a subscription", _MAX_NAME_LENGTH)
         self._location = locate(url)
         self._open: Feed | None = None
 
@@ -126,6 +122,16 @@ class Subscription:
         if self._open is None:
             raise NoActiveRun("The subscription is not open. Use it inside `with Subscription(name) as changes:`.")
         return self._open
+
+
+def check_plain_name(name: object, what: str, length: int) -> str:
+    """It becomes part of a file's name and of a consumer group's."""
+    if not isinstance(name, str) or len(name) > length or not _PLAIN_NAME.fullmatch(name):
+        raise InvalidInput(
+            f"{name!r} cannot name {what}. Use up to {length} ASCII letters, digits, dots, dashes and underscores, "
+            "starting with a letter or digit."
+        )
+    return name
 
 
 def _waits(feed: Feed, timeout: Duration | None) -> Iterator[float]:

@@ -24,9 +24,11 @@ from pydantic import (
 )
 from standardwebhooks import Webhook
 
+from rollback_ledger.subscriptions.subscription import check_plain_name
 from rollback_schemas.envelope import explain
 from rollback_schemas.errors import InvalidInput
 
+_MAX_NAME_LENGTH = 80
 _SECRET_PREFIX = "whsec_"
 _LEAST_KEY_BYTES = 24
 _MAKE_A_SECRET = f'Make one with: echo "{_SECRET_PREFIX}$(openssl rand -base64 32)"'
@@ -35,7 +37,7 @@ _MAKE_A_SECRET = f'Make one with: echo "{_SECRET_PREFIX}$(openssl rand -base64 3
 class Endpoint(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", str_strip_whitespace=True, hide_input_in_errors=True)
 
-    name: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$", max_length=80)
+    name: str
     url: str = Field(repr=False)
     """Often a secret itself, so it is never logged."""
     secret: SecretStr | None = None
@@ -51,6 +53,11 @@ class Endpoint(BaseModel):
     def sign(self, message_id: str, time: datetime, body: str) -> str:
         """One signature for each secret, so that a receiver can change over at its own pace."""
         return " ".join(signer.sign(message_id, time, body) for signer in self._signers)
+
+    @field_validator("name")
+    @classmethod
+    def _check_name(cls, name: str) -> str:
+        return check_plain_name(name, "an endpoint", _MAX_NAME_LENGTH)
 
     @field_validator("url")
     @classmethod

@@ -16,7 +16,7 @@ from pydantic_core import to_json
 
 from rollback_ledger.subscriptions import Delivery, Subscription
 from rollback_ledger.webhooks.endpoints import Endpoint
-from rollback_schemas.errors import LedgerError
+from rollback_schemas.errors import InvalidInput, LedgerError
 
 logger = logging.getLogger("rollback_ledger")
 
@@ -82,10 +82,16 @@ class _Courier:
         self._endpoint = endpoint
         self._subscription = subscription
         self._lines: dict[str, _Line] = {}
+        try:
+            self._http = httpx.AsyncClient(follow_redirects=False, timeout=None)
+        except (OSError, ValueError, ImportError, httpx.InvalidURL) as error:
+            raise InvalidInput(
+                f"Cannot set up HTTP for webhooks ({type(error).__name__}). Check SSL_CERT_FILE and the proxy variables."
+            ) from None
 
     async def run(self) -> None:
         name = self._endpoint.name
-        async with httpx.AsyncClient(follow_redirects=False, timeout=None) as http:
+        async with self._http as http:
             while True:
                 try:
                     await self._turn(http)

@@ -2,6 +2,7 @@ import asyncio
 import json
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 
@@ -74,6 +75,15 @@ def test_consumers_of_one_name_take_over_from_each_other_and_miss_nothing(url):
             handle_what_second_has()
             first.close()
             until(lambda: handle_what_second_has() == wanted)
+
+
+def test_a_record_that_is_not_a_case_stops_no_subscription(kafka, kafka_url):
+    with closing(kafka.cluster.producer()) as producer:
+        for value in (b"not json", None):
+            producer.send(kafka.topics.human_compensation, key=b"hire:1", value=value).get(PATIENCE)
+    with open_desk(kafka_url) as desk, Subscription("tickets", kafka_url) as changes:
+        case_id = desk.shipped("hire")
+        assert changes.receive(PATIENCE).case.id == case_id
 
 
 async def test_async_consumers_lose_nothing_to_a_cancelled_wait(url):

@@ -8,16 +8,16 @@ import socket
 import subprocess
 import sys
 import tomllib
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import httpx
 import pytest
 import yaml
 
 from tests.support.metrics import free_port, scrape
-from tests.support.prometheus import DEPLOY, Prometheus, numbers_in
+from tests.support.prometheus import DEPLOY, Prometheus, eventually, numbers_in
 from tests.support.tools import COMMAND, ROOT, require
-from tests.support.waiting import PATIENCE, until
+from tests.support.waiting import PATIENCE
 
 LASTING = ("simulators", "processor", "worker", "poller", "server")
 METRICS_PORT = 9464
@@ -96,7 +96,7 @@ def test_the_services_roll_the_demo_back_and_prometheus_agrees_across_a_rebalanc
     assert stack.start("topics").wait(PATIENCE) == 0
     processes = {name: stack.start(name) for name in LASTING}
     for name in LASTING:
-        until(lambda name=name: stack.is_healthy(name))
+        eventually(lambda name=name: stack.is_healthy(name))
     assert stack.start("demo").wait(4 * PATIENCE) == 0
 
     expected = numbers_in(kafka.url)
@@ -110,24 +110,29 @@ def test_the_services_roll_the_demo_back_and_prometheus_agrees_across_a_rebalanc
     def partitions_of(name):
         return {sample.labels["partition"] for sample in scrape(stack.ports[name]).having("steps_total")}
 
-    until(lambda: len(partitions_of("processor")) == 6)
+    eventually(lambda: len(partitions_of("processor")) == 6)
     processes["second processor"] = stack.start("second processor")
     prometheus = Prometheus(
         spawn, tmp_path, [stack.ports[name] for name in ("processor", "second processor", "worker")]
     )
-    until(lambda: len(first := partitions_of("processor")) == 3 == len(partitions_of("second processor") - first))
+    eventually(lambda: len(first := partitions_of("processor")) == 3 == len(partitions_of("second processor") - first))
     by_scope = "sum by (scope) (rollback_ledger_steps_total)"
-    until(
+    eventually(
         lambda: prometheus.query(by_scope, "scope") == dict.fromkeys([("ledger",), ("partition",)], expected[0].total())
     )
-    until(lambda: prometheus.numbers() == expected)
+    eventually(lambda: prometheus.numbers() == expected)
 
     for name in ("processor", "worker"):
         processes[name].terminate()
-    until(lambda: prometheus.query(by_scope, "scope") == {("partition",): expected[0].total()})
-    until(lambda: len(partitions_of("second processor")) == 6 and prometheus.numbers() == expected)
-    until(lambda: prometheus.query("sum(ledger:rollback_ledger_dead_letters:total)") == {(): 0})
+    eventually(lambda: prometheus.query(by_scope, "scope") == {("partition",): expected[0].total()})
+    eventually(lambda: len(partitions_of("second processor")) == 6 and prometheus.numbers() == expected)
+    eventually(lambda: prometheus.query("sum(ledger:rollback_ledger_dead_letters:total)") == {(): 0})
     assert prometheus.query("max(max_over_time(ledger:rollback_ledger_verdicts:increase1h[10m]))") == {(): 0}
+
+    with closing(kafka.cluster.producer()) as producer:
+        producer.send(kafka.topics.events, key=b"run", value=b"not json").get(PATIENCE)
+    eventually(lambda: ("RollbackLedgerDeadLetters",) in prometheus.query('ALERTS{alertstate="firing"}', "alertname"))
+    assert prometheus.query("sum(ledger:rollback_ledger_dead_letters:total)") == {(): 1}
 
     for name in ("second processor", "poller", "server", "simulators"):
         processes[name].terminate()

@@ -2,11 +2,17 @@ import socket
 import subprocess
 import sys
 import threading
+import time
+from contextlib import closing
 
 import pytest
 
 from rollback_ledger import Catalog, InvalidInput, Ledger, LedgerError, LedgerUnavailable
+from rollback_ledger.locations import locate
 from rollback_processors.metrics import Metrics, counts, exporter, tally
+from rollback_processors.metrics.gauges import embedded_progress, read_gauges
+from rollback_processors.store import Queries
+from rollback_producers.sqlite.database import Database
 from tests.support.helpdesk import Helpdesk, failing, outcome
 from tests.support.metrics import Scrape, free_port, scrape
 from tests.support.queue import STUCK, open_desk
@@ -177,6 +183,28 @@ def test_a_port_that_cannot_be_used_is_explained(sqlite_url):
         Ledger(catalog, sqlite_url, metrics_port=taken.getsockname()[1]).__enter__()
     with pytest.raises(InvalidInput, match="metrics port"):
         Ledger(catalog, sqlite_url, metrics_port="9464").__enter__()
+
+
+def test_a_scrape_does_no_more_work_when_there_are_more_finished_runs(sqlite_url):
+    def instructions(database):
+        """Counted by SQLite itself, on the connection that a lone reader gets."""
+        counted = []
+        with database.reading() as connection:
+            connection.set_progress_handler(lambda: counted.append(1), 1)
+            read_gauges(Queries(database), time.time())
+            embedded_progress(Queries(database), time.time())
+            connection.set_progress_handler(None, 0)
+        return len(counted)
+
+    def work_after(runs):
+        with open_desk(sqlite_url) as desk:
+            for _ in range(runs):
+                with desk.ledger.run():
+                    desk.app.provision()
+        with closing(Database(locate(sqlite_url).path)) as database:
+            return instructions(database)
+
+    assert 0 < work_after(1) == work_after(30)
 
 
 def test_an_agent_without_metrics_does_not_load_them(sqlite_url):

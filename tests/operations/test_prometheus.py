@@ -3,10 +3,9 @@ import subprocess
 import pytest
 
 from tests.support.metrics import free_port, scrape
-from tests.support.prometheus import DEPLOY, Prometheus, dashboard_queries, numbers_in
+from tests.support.prometheus import DEPLOY, Prometheus, dashboard_queries, eventually, numbers_in
 from tests.support.queue import STUCK, open_desk
 from tests.support.tools import COMMAND, cli, require
-from tests.support.waiting import until
 
 
 @pytest.mark.parametrize("check", ["check config prometheus.yml", "test rules rules_test.yml"])
@@ -24,12 +23,12 @@ def test_prometheus_agrees_with_the_demos_ledger_and_feeds_every_panel(sqlite_ur
     spawn(*COMMAND, "serve", "--url", sqlite_url, "--port", server)
     spawn(*COMMAND, "poller", "rollback_ledger.demo.app:actions", "--url", sqlite_url, "--metrics-port", poller)
     prometheus = Prometheus(spawn, tmp_path, [server, poller])
-    until(lambda: prometheus.query("sum(rollback_ledger_caught_up)") == {(): 2})
+    eventually(lambda: prometheus.query("sum(rollback_ledger_caught_up)") == {(): 2})
 
     expected = numbers_in(sqlite_url)
     assert all(expected)
-    until(lambda: prometheus.numbers() == expected)
-    until(lambda: prometheus.query("sum(ledger:rollback_ledger_verdicts:increase1h)") == {(): 0})
+    eventually(lambda: prometheus.numbers() == expected)
+    eventually(lambda: prometheus.query("sum(ledger:rollback_ledger_verdicts:increase1h)") == {(): 0})
     for port in (server, poller):
         subprocess.run(["promtool", "check", "metrics"], input=scrape(port).text, text=True, check=True)
 
@@ -37,7 +36,7 @@ def test_prometheus_agrees_with_the_demos_ledger_and_feeds_every_panel(sqlite_ur
     with open_desk(sqlite_url, **STUCK) as desk:
         desk.person("ana").resolve(desk.stuck("d"), "Removed it in the portal")
     expected = numbers_in(sqlite_url)
-    until(lambda: prometheus.numbers() == expected)
+    eventually(lambda: prometheus.numbers() == expected)
     for query in dashboard_queries():
-        until(lambda query=query: prometheus.query(query))
-    until(lambda: ("RollbackLedgerCaseOverdue",) in prometheus.query('ALERTS{alertstate="firing"}', "alertname"))
+        eventually(lambda query=query: prometheus.query(query))
+    eventually(lambda: ("RollbackLedgerCaseOverdue",) in prometheus.query('ALERTS{alertstate="firing"}', "alertname"))

@@ -150,6 +150,12 @@ def test_since_leaves_out_older_history(sqlite_url, receiver):
             assert until(receiver.taken) == [("case.opened", "new:1")]
 
 
+def test_a_sender_that_cannot_start_says_so(sqlite_url, receiver, monkeypatch):
+    monkeypatch.setenv("SSL_CERT_FILE", "missing.pem")
+    with open_desk(sqlite_url), pytest.raises(InvalidInput, match="SSL_CERT_FILE"):
+        sending(sqlite_url, [receiver.endpoint()]).__enter__()
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_the_example_file_is_read_as_editors_save_it(tmp_path, monkeypatch, encoding):
     monkeypatch.setenv("DESK_WEBHOOK_SECRET", SECRET)
@@ -171,6 +177,7 @@ GOOD = f'[[endpoint]]\nname = "desk"\nurl = "https://desk.example/hook"\nsecret 
         (GOOD.replace("[[endpoint]]", "[endpoint]"), r"one or more \[\[endpoint\]\]"),
         (GOOD + "oops", "not valid TOML"),
         (GOOD + GOOD, "2 endpoints .* named 'desk'"),
+        (GOOD.replace('"desk"', '"büro"'), "cannot name an endpoint. Use up to 80 ASCII"),
         (GOOD + "event = []", "event: Extra inputs"),
         (GOOD + 'events = ["claimed"]', "'opened', 'overdue' or 'closed'"),
         (GOOD.replace("https://", ""), "url: must be an address"),

@@ -1,6 +1,7 @@
 import socket
+from urllib.error import URLError
+from urllib.request import urlopen
 
-import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
 
@@ -29,9 +30,12 @@ class Scrape:
 def scrape(port):
     """Empty while nothing listens."""
     try:
-        return Scrape(httpx.get(f"http://127.0.0.1:{port}/metrics", timeout=30).raise_for_status().text)
-    except httpx.ConnectError:
-        return Scrape("")
+        with urlopen(f"http://127.0.0.1:{port}/metrics", timeout=60) as answer:
+            return Scrape(answer.read())
+    except URLError as error:
+        if isinstance(error.reason, ConnectionError):
+            return Scrape("")
+        raise
 
 
 def free_port():

@@ -1,6 +1,7 @@
 """A real Prometheus with the configuration in deploy/, and what it should say about a ledger."""
 
 import json
+import time
 from collections import Counter
 
 import httpx
@@ -9,9 +10,14 @@ import yaml
 from rollback_ledger.cli.common import connect
 from tests.support.metrics import free_port
 from tests.support.tools import ROOT, require
-from tests.support.waiting import until
+from tests.support.waiting import PATIENCE, until
 
 DEPLOY = ROOT / "deploy"
+
+
+def eventually(condition):
+    """`until`, for a condition that is costly to check and waits on several processes."""
+    return until(lambda: condition() or time.sleep(0.25), 3 * PATIENCE)
 
 
 class Prometheus:
@@ -34,8 +40,8 @@ class Prometheus:
             "--log.level=warn",
         )
         self._http = httpx.Client(base_url=f"http://{self._address}", timeout=30)
-        until(self._is_ready)
-        until(lambda: self.query("sum(up)") == {(): len(ports)})
+        eventually(self._is_ready)
+        eventually(lambda: self.query("sum(up)") == {(): len(ports)})
 
     def query(self, expression, *labels):
         """Values by the given labels."""

@@ -139,14 +139,17 @@ class Metrics(Collector):
         if not source.synced:
             return None
         try:
-            while not (reached_end := source.tally.advance()) and time.monotonic() < give_up_at:
-                pass
+            while True:
+                seconds_left = max(0.0, give_up_at - time.monotonic())
+                reached_end = source.tally.advance(patience=seconds_left)
+                if reached_end or not seconds_left:
+                    break
             source.counted = source.counted or reached_end
             if self._embedded:
                 self._progress[None] = embedded_progress(source.queries, time.time())
             if not source.counted:
                 return None
-            return Part(partition, source.tally.totals() | read_gauges(source.queries, time.time()))
+            return Part(partition, source.tally.totals | read_gauges(source.queries, time.time()))
         except LedgerError as error:
             self._complain(partition, source, error)
             return None
@@ -176,7 +179,7 @@ class Metrics(Collector):
                     self._count(source)
                     if partition is None:
                         self._audit_if_due(source)
-                except LedgerError as error:
+                except Exception as error:
                     self._complain(partition, source, error)
             self._stop.wait(_SECONDS_BETWEEN_COUNTS)
 
@@ -198,9 +201,9 @@ class Metrics(Collector):
     def _audit_if_due(self, source: _Source) -> None:
         position = source.tally.position
         if position != self._audited_position and time.monotonic() >= self._audit_at and not self._stop.is_set():
-            self._suspect_tags = suspect_tags(source.queries, source.tally.totals())
+            self._suspect_tags = suspect_tags(source.queries, source.tally.totals)
             self._audited_position, self._audit_at = position, time.monotonic() + _SECONDS_BETWEEN_AUDITS
 
-    def _complain(self, partition: int | None, source: _Source, error: LedgerError) -> None:
+    def _complain(self, partition: int | None, source: _Source, error: Exception) -> None:
         if self._sources.get(partition) is source and not self._stop.is_set():
-            logger.warning("Metrics cannot read the ledger: %s", error)
+            logger.warning("Metrics cannot read the ledger: %s", error, exc_info=not isinstance(error, LedgerError))

@@ -30,46 +30,48 @@ class Tally:
     """Safe from any thread. A checkpoint only saves time: without one, the same totals are counted from the start."""
 
     def __init__(self, database: Database) -> None:
+        self.totals: dict[Key, float] = {}
+        """Replaced after each page, so that reading it needs no lock."""
         self._database = database
         self._lock = threading.Lock()
         self._runs: OrderedDict[str, RunState] = OrderedDict()
         self._counts = Counts()
-        self._position = self._saved_position = 0
+        self.position = self._saved_position = 0
         self._arrived_at = 0.0
 
-    def advance(self) -> bool:
-        """Count one page of new events. Returns whether that was the last."""
-        with self._lock:
-            if not self._holds(self._position, self._arrived_at):
-                self._restore()
-            with self._database.reading() as connection:
-                rows = log.read_after(connection, self._position, _PAGE)
-            for position, run_id, arrived_at, body in rows:
-                before, event = self._state(run_id), decode_stored(body)
-                after = self._runs[run_id] = evolve(before, event, arrived_at)
-                self._counts.add(Change(position, event, before, after))
-                self._position, self._arrived_at = position, arrived_at
-            while len(self._runs) > _CACHED_RUNS:
-                self._runs.popitem(last=False)
-            return len(rows) < _PAGE
-
-    @property
-    def position(self) -> int:
-        return self._position
-
-    def totals(self) -> dict[Key, float]:
-        with self._lock:
-            return dict(self._counts.totals)
+    def advance(self, patience: float = -1) -> bool:
+        """Count one page of new events, and return whether it was the last. `patience` bounds the wait for a turn."""
+        if not self._lock.acquire(timeout=patience):
+            return False
+        try:
+            return self._count_page()
+        finally:
+            self._lock.release()
 
     def save_if_due(self) -> None:
         with self._lock:
-            if self._position - self._saved_position < _EVENTS_PER_CHECKPOINT:
+            if self.position - self._saved_position < _EVENTS_PER_CHECKPOINT:
                 return
-            row = (_VERSION, self._position, self._arrived_at, json.dumps(list(self._counts.totals.items())))
-            self._saved_position = self._position
+            row = (_VERSION, self.position, self._arrived_at, json.dumps(list(self._counts.totals.items())))
+            self._saved_position = self.position
         with self._database.writing() as connection:
             connection.execute(_TABLE)
             connection.execute("INSERT OR REPLACE INTO metrics_checkpoint VALUES (?, ?, ?, ?)", row)
+
+    def _count_page(self) -> bool:
+        if not self._holds(self.position, self._arrived_at):
+            self._restore()
+        with self._database.reading() as connection:
+            rows = log.read_after(connection, self.position, _PAGE)
+        for position, run_id, arrived_at, body in rows:
+            before, event = self._state(run_id), decode_stored(body)
+            after = self._runs[run_id] = evolve(before, event, arrived_at)
+            self._counts.add(Change(position, event, before, after))
+            self.position, self._arrived_at = position, arrived_at
+        while len(self._runs) > _CACHED_RUNS:
+            self._runs.popitem(last=False)
+        self.totals = dict(self._counts.totals)
+        return len(rows) < _PAGE
 
     def _restore(self) -> None:
         with self._database.reading() as connection:
@@ -77,7 +79,7 @@ class Tally:
             query = "SELECT position, arrived_at, totals FROM metrics_checkpoint WHERE version = ?"
             row = connection.execute(query, (_VERSION,)).fetchone() if exists else None
         position, self._arrived_at, totals = row if row and self._holds(row[0], row[1]) else (0, 0.0, "[]")
-        self._position = self._saved_position = position
+        self.position = self._saved_position = position
         self._counts = Counts((tuple(key), total) for key, total in json.loads(totals))
         self._runs.clear()
 
@@ -91,7 +93,7 @@ class Tally:
             self._runs.move_to_end(run_id)
             return self._runs[run_id]
         with self._database.reading() as connection:
-            rows = log.read_run(connection, run_id, up_to=self._position)
+            rows = log.read_run(connection, run_id, up_to=self.position)
         state = RunState(run_id)
         for _, _, arrived_at, body in rows:
             state = evolve(state, decode_stored(body), arrived_at)
