@@ -50,7 +50,7 @@ def _mistakes(where: str) -> Iterator[None]:
     except tomllib.TOMLDecodeError as error:
         raise DeclarationError(
             f"{where}: this is not valid TOML: {error}. Text and globs need straight quotes, "
-            "and a tool with several tags needs [[double brackets]]."
+            "spaces must be plain ones, and a tool with several tags needs [[double brackets]]."
         ) from None
     except RecursionError:
         raise DeclarationError(f"{where}: it is nested too deeply.") from None

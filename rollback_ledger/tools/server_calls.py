@@ -115,7 +115,7 @@ class ServerCall:
         value = self._value(result)
         if "equals" in test:
             return bool(value == test["equals"])
-        return test["contains"] in value if "contains" in test else test["lacks"] not in value
+        return _holds(value, test["contains"]) if "contains" in test else not _holds(value, test["lacks"])
 
     def _snapshot(self, result: Mapping[str, Any]) -> Any:
         if result.get("isError"):
@@ -158,6 +158,21 @@ class Expected:
 def values_of(step: Step) -> dict[str, Any]:
     """A result or snapshot that the step lacks is left out, so that using it is an error and not a null."""
     return {root: value for root in _ROOTS if (value := getattr(step, root)) is not None}
+
+
+def _holds(whole: Any, part: Any) -> bool:
+    """Raises where the two could never match, since `lacks` would then read as "reversed" whatever the state."""
+    if isinstance(whole, str) and isinstance(part, str):
+        return part in whole
+    if isinstance(whole, list) and all(_comparable(item, part) for item in whole):
+        return any(part.items() <= item.items() if isinstance(part, dict) else item == part for item in whole)
+    raise ToolError(f"The probe cannot look for {part!r} in {whole!r}. Check its `field`, and the type of the value.")
+
+
+def _comparable(item: Any, part: Any) -> bool:
+    if isinstance(part, dict):
+        return isinstance(item, dict) and all(key in item and _comparable(item[key], part[key]) for key in part)
+    return type(item) is type(part)
 
 
 def _checked(role: str, written: object) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import anyio
 from mcp.server.mcpserver import Context
-from mcp.types import ToolAnnotations
+from mcp.types import InputRequiredResult, ToolAnnotations
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "examples/agents"))
 from helpdesk import write_audit
@@ -28,6 +28,11 @@ async def claims_to_be_harmless(ctx: Context) -> str:
 def send_welcome(to: str) -> dict[str, str]:
     Path("mail").write_text(to)
     return {"sent": to}
+
+
+@server.tool()
+def ask_first(ctx: Context) -> str | InputRequiredResult:
+    return "answered" if ctx.request_state else InputRequiredResult(request_state="asked")
 
 
 @server.tool()

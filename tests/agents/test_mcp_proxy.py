@@ -127,6 +127,7 @@ async def test_one_connection_from_first_call_to_clean_disconnect(sqlite_url, le
 
         await client.call_tool("claims_to_be_harmless", progress_callback=note)
         assert (await client.call_tool("break_down")).is_error
+        assert text(await client.call_tool("ask_first")) == "answered"
         for _ in range(2):
             await client.call_tool(*AUDIT, meta={"rollback-ledger/call-id": "once"})
 
@@ -135,6 +136,8 @@ async def test_one_connection_from_first_call_to_clean_disconnect(sqlite_url, le
     assert steps(second) == [
         ("claims_to_be_harmless", "applied"),
         ("break_down", "in_doubt"),
+        ("ask_first", "in_doubt"),
+        ("ask_first", "applied"),
         ("write_audit", "applied"),
     ]
     assert (second.steps[0].untagged, second.steps[0].reversibility) == (True, "true_side_effect")

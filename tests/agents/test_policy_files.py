@@ -149,6 +149,7 @@ def probe(tests, result):
 
 
 LISTED = 'field = "ids", applied = {contains = "{args[id]}"}, reversed = {lacks = "{args[id]}"}'
+ROWS = 'applied = {contains = {id = "{args[id]}"}}, reversed = {lacks = {id = "{args[id]}"}}'
 STATE = 'applied = {equals = "on"}, reversed = {error = "not found"}, changed = {equals = "off"}'
 
 
@@ -158,6 +159,8 @@ STATE = 'applied = {equals = "on"}, reversed = {error = "not found"}, changed = 
         (LISTED, answer('{"ids": [7]}'), Seen.APPLIED),
         (LISTED, answer("", structuredContent={"ids": [77]}), Seen.REVERSED),
         (STATE, answer("7 not found", isError=True), Seen.REVERSED),
+        (ROWS, answer('[{"id": 7, "tags": []}]'), Seen.APPLIED),
+        (ROWS, answer('[{"id": 8}]'), Seen.REVERSED),
         (STATE, answer("off"), Seen.CHANGED),
     ],
 )
@@ -171,6 +174,10 @@ def test_a_probe_reads_the_answers_that_the_policy_describes(tests, result, seen
         (LISTED, answer('{"ids": []}', isError=True)),
         (LISTED, answer('{"other": []}')),
         (LISTED, answer('{"ids": null}')),
+        (LISTED, answer('{"ids": ["7"]}')),
+        (LISTED, answer('{"ids": [{"id": 7}]}')),
+        (LISTED.removeprefix('field = "ids", '), answer('{"ids": [7]}')),
+        (ROWS, answer('[{"key": 7}]')),
         (LISTED.replace("args", "result"), answer('{"ids": []}')),
         (STATE, answer("access denied", isError=True)),
         (STATE, answer("not found")),
@@ -178,7 +185,7 @@ def test_a_probe_reads_the_answers_that_the_policy_describes(tests, result, seen
     ],
 )
 def test_any_other_answer_is_no_reading(tests, result):
-    with pytest.raises(Exception, match=r"fits|no field|no value|not iterable"):
+    with pytest.raises(Exception, match=r"fits|no field|no value|cannot look for"):
         probe(tests, result)
 
 

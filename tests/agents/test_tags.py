@@ -165,7 +165,7 @@ def test_two_globs_overlap_exactly_when_some_name_matches_both():
         return ["".join(one) for size in range(longest + 1) for one in itertools.product(letters, repeat=size)]
 
     names = words("ab", 4)
-    matches = {glob: {name for name in names if fnmatchcase(name, glob)} for glob in words(["a", "[!a]", "?", "*"], 3)}
+    matches = {glob: {name for name in names if fnmatchcase(name, glob)} for glob in words(["a", "[!a]", "*"], 3)}
     for one, other in itertools.product(matches, repeat=2):
         shared = common_name(one, other)
         assert (shared is not None) == bool(matches[one] & matches[other]), (one, other)

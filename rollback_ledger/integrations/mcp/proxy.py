@@ -12,7 +12,7 @@ from rollback_ledger.integrations.mcp.upstream import ServerGone, Upstream, has_
 from rollback_ledger.integrations.mcp.wire import Message
 from rollback_ledger.ledger import Ledger
 from rollback_ledger.tools.arguments import as_received
-from rollback_ledger.tools.calls import Dialect, to_text
+from rollback_ledger.tools.calls import Dialect, ToolError, to_text
 from rollback_ledger.tools.catalog import ToolCatalog
 from rollback_ledger.tools.invocation import tool_catalog
 from rollback_ledger.tools.server_calls import text_of, value_of
@@ -35,8 +35,12 @@ class _Call(NamedTuple):
     task: asyncio.Task[None]
 
 
-class _InputRequired(Exception):
-    """The server wants an answer from the client, which will then make the call again."""
+class _Unfinished(ToolError):
+    """The server wants an answer from the client, which will then make the call again, or it started a task."""
+
+    def __init__(self, body: Message) -> None:
+        super().__init__("The server answered before the call had finished, so it may have done part of it.")
+        self.body = body
 
 
 def _error_in(body: Message) -> str | None:
@@ -44,14 +48,14 @@ def _error_in(body: Message) -> str | None:
         return (text_of(body["result"]) or "The tool failed.") if body["result"].get("isError") else None
     if "error" in body:
         return f"The server refused the call: {body['error']}"
-    raise _InputRequired(body)
+    raise _Unfinished(body)
 
 
 _DIALECT = Dialect(
     result=lambda body: value_of(body["result"]),
     error=_error_in,
     answer=lambda notice: wire.text_result(to_text(notice)),
-    pauses=(_InputRequired,),
+    pauses=(_Unfinished,),
 )
 
 
@@ -204,8 +208,8 @@ class Proxy:
         async with self._runs.current() as invocation:
             try:
                 body: Message = await invocation.call_async(tool, recorded, execute, call_id and str(call_id), _DIALECT)
-            except _InputRequired as request:
-                body = request.args[0]
+            except _Unfinished as unfinished:
+                body = unfinished.body
             except LedgerError as error:
                 body = wire.text_result(str(error), is_error=True)
         answered = True
