@@ -117,6 +117,8 @@ def import_(
 def _notices(result: "Imported", site: "Site") -> Iterator[str]:
     from rollback_ledger.history.importing import name_runs
 
+    if not (result.events or result.already_present or result.skipped):
+        yield "The file holds no events. Check that the export succeeded."
     if result.skipped:
         yield f"Left out, since the ledger has another history for them: {name_runs(result.skipped)}."
     if result.unfinished:

@@ -42,7 +42,8 @@ def read_events(stream: BinaryIO, name: str) -> Iterator[tuple[int, Event]]:
             except InvalidInput as error:
                 spread = body == b"{" or body.startswith(b"[")
                 hint = ". Put each event on a line of its own, as `jq -c` does" if spread else ""
-                raise BadLine(name, number, f"{str(error).rstrip('.')}{hint}") from None
+                problem = str(error).rstrip(".").replace("at line 1 column", "at column")
+                raise BadLine(name, number, problem + hint) from None
 
 
 def _as_text(stream: BinaryIO, name: str) -> io.TextIOWrapper:

@@ -66,19 +66,18 @@ def _within_connector():
 
 def trial(folder, scenario, during, calls):
     # A short lease, so that the dead agent is not waited for long. Without a processor, it cannot lapse early.
-    lease, worker = (0.2, False) if during == "action" else (2, True)
-    with Ledger(catalog, url_for(folder), lease=lease, worker=worker) as ledger:
-        with failing(ledger, "crashed") as run:
-            if during == "action":
-                kill_after(calls, folder)
-            SCENARIOS[scenario](folder)
-            if during == "action":
-                os._exit(0)
-            if scenario == "append":
-                with (folder / "log").open("a") as file:
-                    file.write(LATER_LINES)
+    with Ledger(catalog, url_for(folder), lease=0.2, worker=False) as ledger, ledger.run("crashed"):
+        if during == "action":
             kill_after(calls, folder)
-        outcome(ledger, run)
+        SCENARIOS[scenario](folder)
+    if during == "undo":
+        if scenario == "append":
+            with (folder / "log").open("a") as file:
+                file.write(LATER_LINES)
+        kill_after(calls, folder)
+        with Ledger(catalog, url_for(folder), lease=2) as ledger:
+            ledger.rollback("crashed")
+            outcome(ledger, "crashed")
 
 
 def killed_trials(root, scenario, during):

@@ -66,6 +66,10 @@ def test_one_run_through_a_pipe(old_url, sqlite_url):
     assert (printed["runs"], printed["events"]) == (1, piped.count("\n"))
 
 
+def test_an_empty_export_is_pointed_out(sqlite_url):
+    assert "holds no events" in cli("import", "-", "--url", sqlite_url, input="").stderr
+
+
 def test_files_as_editors_and_shells_save_them(old_url, tmp_path):
     lines = exported(old_url)
     text = b"".join(lines).decode()
@@ -95,7 +99,11 @@ def without(lines, word):
 
 
 DAMAGE = {
-    r"line 3: The event is not valid JSON": lambda lines: [*lines[:2], lines[2][:40] + b"\n", *lines[3:]],
+    r"line 3: The event is not valid JSON: .* at column 40": lambda lines: [
+        *lines[:2],
+        lines[2][:40] + b"\n",
+        *lines[3:],
+    ],
     r"line 4: It is not valid UTF-8": lambda lines: [*lines[:3], b'{"id": "\xe9"}\n', *lines[3:]],
     r"line 2: data\.step: ": lambda lines: [lines[0], lines[1].replace(b'"step":1', b'"step":0'), *lines[2:]],
     r"line 2: It is longer": lambda lines: [lines[0], b"x" * 2**20],
