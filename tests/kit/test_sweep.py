@@ -4,6 +4,7 @@ from contextlib import suppress
 import pytest
 
 from rollback_ledger import Catalog, InvalidInput, Seen
+from rollback_ledger.connectors.files import FileActions
 from rollback_ledger.testing import SweepFailed, VirtualClock, sweep, sweep_async
 from tests.support.helpdesk import Helpdesk
 
@@ -125,3 +126,17 @@ async def test_an_async_flow_with_concurrent_steps():
 
     reports = await sweep_async(catalog, flow, view=lambda: members)
     assert ({report.status for report in reports.values()}, len(reports), members) == ({"rolled_back"}, 7, set())
+
+
+def test_the_file_actions_pass_a_sweep_of_a_real_folder(tmp_path):
+    catalog = Catalog("editor")
+    files = FileActions(catalog)
+    (tmp_path / "notes.txt").write_text("mine")
+
+    def flow(run):
+        files.write("notes.txt", "theirs")
+        files.append_line("audit.log", "moved the notes")
+        files.move("notes.txt", "old.txt")
+
+    reports = sweep(catalog, flow, view=lambda: {path.name: path.read_text() for path in tmp_path.iterdir()})
+    assert {report.status for report in reports.values()} == {"rolled_back"}

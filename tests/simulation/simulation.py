@@ -3,7 +3,7 @@
 from collections import Counter
 from contextlib import suppress
 from functools import partial
-from itertools import count
+from itertools import count, product
 from random import Random
 from typing import NamedTuple
 
@@ -94,12 +94,19 @@ class Simulation:
     def cast(self):
         """Schedule what the agents, the people and the outsiders do."""
         random = self.random
+        # Races need a crowd, so in some simulations everyone wants the same resource at the same time.
+        crowded = random.random() < 0.4
+        spread = 3 if crowded else 15
+        menu = [(random.choice(_SHARED), 0)] if crowded else list(product(self.app.actions, range(_SHARED_KEYS)))
         for _ in range(random.randint(2, 4)):
-            self.on_a_host(random.uniform(0, 15), self._job)
+            calls = [
+                (*random.choice(menu), f"value-{next(self._serial)}") for _ in range(random.randint(1, 4 - 2 * crowded))
+            ]
+            self.on_a_host(random.uniform(0, spread), partial(self._job, calls=calls))
         for _ in range(random.randint(0, 4)):
             self.on_a_host(random.uniform(2, STORMY_SECONDS), self._person)
         for _ in range(random.randint(1, 6)):
-            self.scheduler.after(random.uniform(0, 25), self._outsider)
+            self.scheduler.after(random.uniform(0, spread + 10), self._outsider)
 
     def _run_until_quiet(self):
         while self.scheduler.now < EPOCH + _LONGEST_SECONDS:
@@ -136,10 +143,9 @@ class Simulation:
 
         self.scheduler.after(delay, begin)
 
-    def _job(self, host, calls=None):
+    def _job(self, host, calls, is_retry=False):
         """One attempt. When it fails, the same calls may be tried again at once, on any host."""
-        random, is_retry = self.random, calls is not None
-        calls = calls or [self._choose_call() for _ in range(random.randint(1, 4))]
+        random = self.random
         run = Run(host.session, f"run-{next(self._serial)}", random.choice([None, None, None, 20.0]))
         try:
             with run:
@@ -151,11 +157,7 @@ class Simulation:
             self.world.truth.told_completed[run.id] = self.scheduler.now
         except (GaveUp, *_EXPECTED):
             if not is_retry and random.random() < 0.6:
-                self.on_a_host(0, partial(self._job, calls=calls))
-
-    def _choose_call(self):
-        name = self.random.choice([*self.app.actions, "grant", "configure"])
-        return name, self.random.randrange(_SHARED_KEYS), f"value-{next(self._serial)}"
+                self.on_a_host(0, partial(self._job, calls=calls, is_retry=True))
 
     def _step(self, host, run, name, key, value):
         action = self.app.actions[name]
