@@ -21,6 +21,7 @@ Player = Callable[[Job], Iterable[Claim]]
 
 _RUNS_AT_ONCE = 60
 _LONGEST_ROLLBACK_SECONDS = 300
+_SECONDS_BETWEEN_CHECKS = 10
 _MISTAGS = {Arm.PARCEL_PROBE: parcel_is_stopped, Arm.CANCELLATION_PROBE: cancellation_is_accepted}
 
 
@@ -77,9 +78,9 @@ class Experiment:
     def _through_ledger(self, helpdesk: Helpdesk, ledger: Ledger, defer: bool, job: Job) -> Iterator[Claim]:
         """The audit line is undone last, so the run settles, and the judge reads the file, as that claim is made."""
         helpdesk.attempt(ledger, job, defer=defer)
-        for _ in range(_LONGEST_ROLLBACK_SECONDS):
+        for _ in range(_LONGEST_ROLLBACK_SECONDS // _SECONDS_BETWEEN_CHECKS):
             with suppress(TimeoutError):
-                return claims_in(ledger.wait(job.run_id, timeout=1))
+                return claims_in(ledger.wait(job.run_id, _SECONDS_BETWEEN_CHECKS))
             if self._stopping.is_set():
                 raise CancelledError
             self._lab.check()

@@ -24,7 +24,7 @@ class World:
     """Making one does no I/O."""
 
     def __init__(self, address: str) -> None:
-        if not address.startswith("http://"):
+        if not _is_http(address):
             raise InvalidInput(f"{ADDRESS_VARIABLE} must be an address like {DEFAULT_ADDRESS}, not {address!r}.")
         self.graph_url = f"{address.rstrip('/')}/v1.0"
         self._address = address
@@ -84,6 +84,14 @@ class World:
                 f"The simulators at {self._address} failed: {error}. Start them with `rollback-ledger simulators`, "
                 f"and name their address in {ADDRESS_VARIABLE}."
             ) from None
+
+
+def _is_http(address: str) -> bool:
+    try:
+        url = httpx.URL(address)
+    except httpx.InvalidURL:
+        return False
+    return url.scheme == "http" and bool(url.host)
 
 
 def _checked(answer: httpx.Response) -> httpx.Response:

@@ -89,3 +89,8 @@ def test_attach_without_simulators_says_how_to_start_them(monkeypatch, sqlite_ur
         deaf.bind(("127.0.0.1", 0))
         monkeypatch.setenv("ROLLBACK_LEDGER_DEMO_SIMULATORS", f"http://127.0.0.1:{deaf.getsockname()[1]}")
         assert "rollback-ledger simulators" in cli("demo", "--attach", "--url", sqlite_url, expect=1).stderr
+
+
+def test_a_malformed_simulators_address_names_its_variable(monkeypatch):
+    monkeypatch.setenv("ROLLBACK_LEDGER_DEMO_SIMULATORS", "http://127.0.0.1:port")
+    assert "ROLLBACK_LEDGER_DEMO_SIMULATORS must be" in cli("demo", "--attach", expect=2).stderr
