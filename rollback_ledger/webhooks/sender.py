@@ -86,7 +86,7 @@ class _Courier:
             self._http = httpx.AsyncClient(follow_redirects=False, timeout=None)
         except (OSError, ValueError, ImportError, httpx.InvalidURL) as error:
             raise InvalidInput(
-                f"Cannot set up HTTP for webhooks ({type(error).__name__}). Check SSL_CERT_FILE and the proxy variables."
+                f"Cannot set up HTTP for webhooks ({type(error).__name__}). Check SSL_CERT_FILE and HTTPS_PROXY."
             ) from None
 
     async def run(self) -> None:
