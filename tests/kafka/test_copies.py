@@ -1,6 +1,8 @@
 """Agents' local copies of the ledger, threads and forks."""
 
 import multiprocessing
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -41,6 +43,18 @@ def test_a_state_folder_that_cannot_be_used_is_named(kafka, tmp_path):
         pass
 
 
+def test_many_threads_can_catch_up_at_once_and_each_sees_what_came_before(kafka):
+    url = kafka.create_topics().url
+    with Ledger(Helpdesk().catalog, url) as writer, connect(url) as reader, ThreadPoolExecutor(60) as pool:
+
+        def write_then_read(number):
+            with writer.run() as run:
+                pass
+            return reader.report(run.id).status
+
+        assert set(pool.map(write_then_read, range(120))) == {"completed"}
+
+
 def test_threads_and_forked_children_share_one_ledger(kafka_url):
     app = Helpdesk()
 
@@ -60,6 +74,25 @@ def test_threads_and_forked_children_share_one_ledger(kafka_url):
         runs = [f"child-{number}" for number in range(3)] + [f"thread-{number}" for number in range(24)]
         assert [outcome(ledger, run_id) for run_id in runs] == [["reversed"]] * 27
     assert len(app.undone) == 27
+
+
+def test_a_forked_child_exits_cleanly_while_the_parent_has_records_in_flight(kafka):
+    program = f"""if True:
+        import os, sys
+        from rollback_ledger.locations import locate
+        from rollback_producers.kafka.writer import Record, Writer
+        cluster = locate({kafka.create_topics().url!r}).cluster
+        writer = Writer(cluster)
+        writer._producer._accumulator.config["linger_ms"] = 60_000
+        writer._producer.send(cluster.topics.events, b"held back")
+        if os.fork() == 0:
+            sys.exit()
+        os.wait()
+        writer.close()
+    """
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=PATIENCE)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert kafka.records(kafka.topics.events) == [], "closing must drop what was not sent"
 
 
 def test_closing_leaves_no_thread_behind(kafka_url):

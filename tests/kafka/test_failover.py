@@ -154,6 +154,8 @@ def test_an_outage_refuses_new_actions_and_fails_no_live_run(fragile, own_broker
         try:
             with pytest.raises(LedgerUnavailable, match="did not answer within 5 s"):
                 app.write_audit("during")
+            with pytest.raises(LedgerUnavailable, match="did not answer within 5 s"):
+                ledger.report("alive")
             with pytest.raises(LedgerUnavailable, match="Cannot reach Kafka"), Ledger(app.catalog, fragile.url):
                 pass
         finally:

@@ -12,6 +12,7 @@ from rollback_producers.kafka.writer import partition_of
 from rollback_producers.threads import HandlerThreads
 from tests.support.helpdesk import Helpdesk, failing, outcome
 from tests.support.kafka import cloud_event
+from tests.support.tools import COMMAND
 from tests.support.waiting import PATIENCE, until
 
 
@@ -62,6 +63,38 @@ def test_a_superseded_or_forged_command_is_not_run(kafka, kafka_url):
         kafka.publish(topic, None, b"junk")
         until(lambda: kafka.group_lag(group, topic) == 0)
     assert app.undone == ["write_audit"]
+
+
+WORKER_THAT_HANGS = """
+import pathlib, time
+from rollback_ledger import Catalog
+
+actions = Catalog("helpdesk")
+
+def hang(step):
+    pathlib.Path("undoing").touch()
+    time.sleep(600)
+
+@actions.file_state(undo=hang)
+def write_audit(line: str) -> None: ...
+"""
+
+
+def test_a_killed_workers_command_and_later_ones_go_to_another(kafka, kafka_url, spawn, tmp_path, monkeypatch):
+    (tmp_path / "hanging.py").write_text(WORKER_THAT_HANGS)
+    monkeypatch.setenv("ROLLBACK_LEDGER_KAFKA_SESSION_TIMEOUT", "600")  # So the dead member keeps its partitions.
+    worker = spawn(*COMMAND, "worker", "hanging.py:actions", "--url", kafka_url, "--lease", 3)
+    app = Helpdesk()
+    with Ledger(app.catalog, kafka_url, worker=False) as agent, failing(agent, "interrupted"):
+        app.write_audit("first")
+    until((tmp_path / "undoing").exists)
+    until(lambda: kafka.members(f"{kafka.topics.prefix}.undo/helpdesk/{locate(kafka_url).site.id}"))
+    worker.kill()
+    with Ledger(app.catalog, kafka_url) as ledger:
+        with failing(ledger, "later"):
+            app.write_audit("second")
+        assert [outcome(ledger, run_id) for run_id in ("interrupted", "later")] == [["reversed"]] * 2
+    assert (app.lines, app.undone) == ([], ["write_audit"] * 2)
 
 
 def test_pollers_share_the_probes_and_commit_only_finished_commands(kafka, kafka_url):

@@ -38,7 +38,10 @@ def _examine_topics(inspector: Inspector) -> Iterator[Finding]:
         return
     yield Finding("ok", "topics", f"All {len(described)} exist.")
     resources = [ConfigResource("topic", name) for name in described]
-    answer = cluster.ask(lambda: inspector.admin.describe_configs(resources, config_filter="all"))["topic"]
+    answer = inspector.ask(lambda: inspector.admin.describe_configs(resources, config_filter="all")).get("topic", {})
+    if not all(answer.get(name) for name in described):
+        yield Finding("error", "retention", "The topics' settings cannot be read. Grant this user DescribeConfigs.")
+        return
     configs = {name: {key: entry["value"] for key, entry in answer[name].items()} for name in described}
 
     yield from list(_retention(cluster, configs)) or [Finding("ok", "retention", "The ledger keeps everything.")]
@@ -97,7 +100,7 @@ def _weaknesses(partitions: list[dict[str, Any]], config: dict[str, str]) -> Ite
 def _processors(inspector: Inspector) -> Finding:
     cluster = inspector.cluster
     group = group_of_processors(cluster)
-    members = cluster.ask(lambda: inspector.admin.describe_groups([group]))[group]["members"]
+    members = inspector.ask(lambda: inspector.admin.describe_groups([group]))[group]["members"]
     if members:
         return Finding("ok", "processors", f"{len(members)} running.")
     detail = f"None is running, so nothing is rolled back. Start `rollback-ledger processor --url {cluster.url}`."

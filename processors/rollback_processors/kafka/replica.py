@@ -3,8 +3,8 @@
 import logging
 import threading
 from collections.abc import Callable, Mapping
-from concurrent.futures import Future
 from contextlib import ExitStack, closing
+from math import inf
 from time import monotonic
 
 from kafka import KafkaConsumer, TopicPartition
@@ -12,6 +12,7 @@ from kafka.errors import KafkaError, OffsetOutOfRangeError
 
 from rollback_processors.changes import Change
 from rollback_processors.kafka.copies import Copy
+from rollback_processors.kafka.readback import Readback
 from rollback_processors.kafka.records import Layout, Received
 from rollback_processors.kafka.topics import Inspector, lost_events
 from rollback_processors.store.store import Batch
@@ -26,63 +27,42 @@ logger = logging.getLogger("rollback_ledger")
 _POLL_MS = 250
 _RECORDS_PER_BATCH = 2_000
 _SECONDS_AFTER_AN_ERROR = 1.0
-_MOST_UNREAD = 100_000
 
 
-class Readback:
-    """Events that were sent from here and have not been read yet, by their bytes."""
+class _Ends:
+    """Asks for the end offsets one request at a time. Callers share the first that is sent after they came."""
 
-    def __init__(self, timeout: float) -> None:
-        self._timeout = timeout
-        self._lock = threading.Condition(threading.Lock())
-        self._unread: dict[bytes, tuple[Future[Receipt], float]] = {}
-        """Oldest first."""
+    def __init__(self, ask: Callable[[], list[int]]) -> None:
+        self._ask = ask
+        self._turn = threading.Lock()
+        self._requests = self._answered = 0
+        self._answer: list[int] = []
+        self._failure: LedgerUnavailable | None = None
+        self._failed_at = -inf
 
-    def expect(self, body: bytes) -> Future[Receipt]:
-        with self._lock:
-            if body not in self._unread:
-                if len(self._unread) >= _MOST_UNREAD:
-                    raise LedgerUnavailable(f"{_MOST_UNREAD:,} events are waiting for Kafka already. Slow down.")
-                future: Future[Receipt] = Future()
-                future.set_running_or_notify_cancel()
-                self._unread[body] = (future, monotonic() + self._timeout)
-            return self._unread[body][0]
-
-    def settle(self, body: bytes, outcome: Receipt | LedgerError) -> None:
-        with self._lock:
-            waiting = self._unread.pop(body, None)
-            if not self._unread:
-                self._lock.notify_all()
-        if waiting is None:
-            return
-        if isinstance(outcome, Receipt):
-            waiting[0].set_result(outcome)
-        else:
-            waiting[0].set_exception(outcome)
-
-    def give_up(self, error: Callable[[], LedgerError], *, only_overdue: bool = False) -> None:
-        now, bodies = monotonic(), []
-        with self._lock:
-            for body, (_, deadline) in self._unread.items():
-                if only_overdue and deadline > now:
-                    break
-                bodies.append(body)
-        for body in bodies:
-            self.settle(body, error())
-
-    def drain(self, timeout: float) -> None:
-        with self._lock:
-            self._lock.wait_for(lambda: not self._unread, timeout)
+    def fetch(self) -> list[int]:
+        came_at, requests_before = monotonic(), self._requests
+        with self._turn:
+            if self._failure is not None and self._failed_at > came_at:
+                raise LedgerUnavailable(str(self._failure))  # Or each would wait out a timeout of its own, in turn.
+            if self._answered <= requests_before:
+                self._requests += 1
+                try:
+                    self._answer, self._answered = self._ask(), self._requests
+                except LedgerUnavailable as error:
+                    self._failure, self._failed_at = error, monotonic()
+                    raise
+            return self._answer
 
 
 class Replica:
     def __init__(self, cluster: Cluster, inspector: Inspector, announce: Callable[[list[Change]], None]) -> None:
         """`announce` gets each committed batch on the replica's thread, under `lock` and before its receipts."""
         self._cluster = cluster
-        self._inspector = inspector
         self._announce = announce
         ledger = inspector.ledger()
         self.layout = Layout(cluster.topics, len(ledger.ends))
+        self._ends = _Ends(lambda: inspector.offsets(cluster.topics.events, len(ledger.ends)))
         self.readback = Readback(cluster.settings.timeout)
         self.lock = threading.RLock()
         """The store does not change while this is held."""
@@ -102,7 +82,7 @@ class Replica:
     def sync(self) -> None:
         """However long the topic is, this fails only if reading it stands still for the timeout."""
         before = self._offsets
-        ends = dict(enumerate(self._inspector.offsets(self.layout.topics.events, self.layout.partitions)))
+        ends = dict(enumerate(self._ends.fetch()))
         if any(before[number] > end for number, end in ends.items()):
             raise lost_events(self._cluster)
         while not self.reach(ends, self._cluster.settings.timeout):

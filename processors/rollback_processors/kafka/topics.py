@@ -1,9 +1,9 @@
 """Creating the topics, and making sure that the ledger topic can still be trusted."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Collection
 from contextlib import closing
 from time import monotonic
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from kafka import KafkaAdminClient, OffsetSpec, TopicPartition
 from kafka import errors as kafka_errors
@@ -11,6 +11,8 @@ from kafka import errors as kafka_errors
 from rollback_processors.kafka.records import partitions_when_written
 from rollback_producers.errors import LedgerUnavailable
 from rollback_producers.kafka.cluster import MAX_RECORD_BYTES, Cluster
+
+T = TypeVar("T")
 
 SAFE_REPLICATION = 3
 
@@ -36,14 +38,24 @@ class Inspector:
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
         self.admin: KafkaAdminClient = cluster.admin()
+        self._closed = False
 
     def close(self) -> None:
+        self._closed = True
         self.admin.close()
 
-    def brokers(self) -> int:
-        return len(self.cluster.ask(self.admin.describe_cluster)["brokers"])
+    def ask(self, question: Callable[[], T]) -> T:
+        try:
+            return self.cluster.ask(question)
+        except RuntimeError:
+            if not self._closed:
+                raise
+            raise LedgerUnavailable(f"The ledger {self.cluster.url} was closed before Kafka answered.") from None
 
-    def describe(self, names: Iterable[str]) -> dict[str, dict[str, Any]]:
+    def brokers(self) -> int:
+        return len(self.ask(self.admin.describe_cluster)["brokers"])
+
+    def describe(self, names: Collection[str]) -> dict[str, dict[str, Any]]:
         """Those of the topics that exist."""
 
         def question() -> dict[str, dict[str, Any]]:
@@ -56,9 +68,9 @@ class Inspector:
                     raise error(topic["name"])
             return found
 
-        return self.cluster.ask(question)
+        return self.ask(question)
 
-    def require(self, names: Iterable[str]) -> dict[str, dict[str, Any]]:
+    def require(self, names: Collection[str]) -> dict[str, dict[str, Any]]:
         found = self.describe(names)
         if missing := [name for name in names if name not in found]:
             url = self.cluster.url
@@ -69,7 +81,7 @@ class Inspector:
 
     def offsets(self, topic: str, partitions: int, which: OffsetSpec = OffsetSpec.LATEST) -> list[int]:
         wanted = {TopicPartition(topic, number): which for number in range(partitions)}
-        found = self.cluster.ask(lambda: self.admin.list_partition_offsets(wanted))
+        found = self.ask(lambda: self.admin.list_partition_offsets(wanted))
         return [found[partition].offset for partition in wanted]
 
     def ledger(self) -> LedgerTopic:
@@ -93,7 +105,7 @@ class Inspector:
             while unread:
                 if monotonic() > give_up_at:
                     raise self.cluster.silence()
-                for records in self.cluster.ask(lambda: consumer.poll(timeout_ms=200)).values():
+                for records in self.ask(lambda: consumer.poll(timeout_ms=200)).values():
                     for earlier in map(partitions_when_written, records):
                         if earlier not in (None, count):
                             raise changed_partitions(self.cluster, earlier, count)
@@ -126,7 +138,7 @@ def create_topics(cluster: Cluster, partitions: int, replication: int | None = N
         }
         if not wanted:
             return []
-        for answer in cluster.ask(lambda: inspector.admin.create_topics(wanted, raise_errors=False))["topics"]:
+        for answer in inspector.ask(lambda: inspector.admin.create_topics(wanted, raise_errors=False))["topics"]:
             error = kafka_errors.for_code(answer["error_code"])
             if error not in (kafka_errors.NoError, kafka_errors.TopicAlreadyExistsError):
                 cause = answer.get("error_message") or error.__name__
