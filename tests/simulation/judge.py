@@ -213,7 +213,15 @@ class _Case:
     def effect(self, step, time=float("inf")):
         """The step's own write, if it changed the resource and stands at `time`."""
         holders = self.holders(step.resource, float(time))[1]
-        return holders[0] if holders and holders[0].step == step.id else None
+        if not holders or holders[0].step != step.id or self.rewrote_its_prior_state(step, holders[0]):
+            return None
+        return holders[0]
+
+    def rewrote_its_prior_state(self, step, write):
+        """It put back what its first read had shown, over a write that came after that read."""
+        as_of = self.prior_as_of(step.id)
+        was_so = as_of < write.time and self.holders(step.resource, as_of)[0] == write.value
+        return was_so and self.prior_missed_a_write(step, write)
 
     def is_stray(self, write):
         if write.by == ACTION:
