@@ -93,7 +93,7 @@ class Cluster:
             "allow_auto_create_topics": False,
             "metrics_enabled": False,
         }
-        return self._connect(KafkaConsumer, **defaults | options)
+        return self._connect(_Consumer, **defaults | options)
 
     def ask(self, question: Callable[[], T]) -> T:
         """Make a request, and again while the brokers are away, for up to the timeout."""
@@ -178,6 +178,14 @@ class Cluster:
 def is_passing(error: BaseException) -> bool:
     """Whether trying again may help."""
     return isinstance(error, kafka_errors.RetriableError | kafka_errors.KafkaTimeoutError)
+
+
+class _Consumer(KafkaConsumer):  # type: ignore[misc]
+    def poll(self, *arguments: Any, **options: Any) -> Any:
+        # A join that new metadata set off, and that outlasted its poll, would be forgotten: no partitions, for good.
+        if self._coordinator.rejoining:
+            self._coordinator.request_rejoin()
+        return super().poll(*arguments, **options)
 
 
 class _Password(str):
