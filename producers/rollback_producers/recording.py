@@ -191,7 +191,9 @@ class Recording:
             # We write and then look, and so does a worker, so at least one of us sees the other.
             now = self._resource_use()
             if self._others(now.undoing) or set(now.reversed) - set(use.reversed) or now.last_turn > intent.turn:
-                await self._record(self._finish(StepStatus.NOT_APPLIED, error="Another run got to the resource first."), waits)
+                await self._record(
+                    self._finish(StepStatus.NOT_APPLIED, error="Another run got to the resource first."), waits
+                )
                 return False
             for run_id, number in now.reversed:
                 notice = self._session.author.event(run_id, ResourceReused(step=number, by=self.step.id))
