@@ -21,6 +21,9 @@ _SCAN_SECONDS = 2.0
 """How often to look for probes that a dead poller had taken."""
 _SECONDS_AFTER_AN_ERROR = 1.0
 _EVENTS_PER_TURN = 1_000
+_BUSY_EVENTS = 4
+_LINGER_SECONDS = 0.001
+_MOST_LINGERS = 20
 
 _Waiting = tuple[Event, bytes, Future[Receipt]]
 
@@ -36,6 +39,7 @@ class EmbeddedBackend(Backend):
         self._wake = threading.Condition(threading.Lock())
         self._waiting: list[_Waiting] = []
         self._closed = False
+        self._busy = False
         self._scan_at = 0.0
         self._quiet_until = 0.0
         self._thread = threading.Thread(target=self._loop, name="rollback-ledger-log", daemon=True)
@@ -97,8 +101,20 @@ class EmbeddedBackend(Backend):
             if not self._waiting and not self._closed:
                 until_timer = max(self._engine.next_timer, self._quiet_until) - self._clock.now()
                 self._wake.wait(max(0.0, min(_POLL_SECONDS, until_timer)))
+        if self._busy:
+            self._let_batch_fill()
+        with self._wake:
+            self._busy = len(self._waiting) >= _BUSY_EVENTS
             waiting, self._waiting = self._waiting[:_EVENTS_PER_TURN], self._waiting[_EVENTS_PER_TURN:]
             return waiting
+
+    def _let_batch_fill(self) -> None:
+        """Under load, wait while events keep coming. Threads that take long turns share the interpreter far better."""
+        for _ in range(_MOST_LINGERS):
+            count = len(self._waiting)
+            self._clock.sleep(_LINGER_SECONDS)
+            if len(self._waiting) == count:
+                return
 
     def _turn(self, waiting: list[_Waiting], now: float) -> None:
         engine = self._engine

@@ -6,6 +6,7 @@ from typing import Any
 
 from rollback_processors.core import RunState, StepState
 from rollback_processors.core.state import AWAITING_VERDICT, NEVER
+from rollback_producers.sqlite.rows import execute_for_rows
 from rollback_schemas.vocabulary import CaseReason, CommandKind, Method, Reversibility, RunStatus, StepStatus
 
 DERIVED_VERSION = 3
@@ -83,10 +84,8 @@ CREATE TABLE case_feed (           -- the compensation queue: its key survives a
 
 Row = tuple[Any, ...]
 
-_PUT_RUN = """INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (position)
+_PUT_RUN = """INSERT INTO runs VALUES {rows} ON CONFLICT (position)
     DO UPDATE SET status = excluded.status, pause_key = excluded.pause_key, wake_at = excluded.wake_at"""
-_PUT_STEP = f"INSERT OR REPLACE INTO steps VALUES ({', '.join('?' * 19)})"
-_PUT_COMMAND = f"INSERT OR REPLACE INTO commands VALUES ({', '.join('?' * 10)})"
 
 
 @dataclass
@@ -121,13 +120,13 @@ class Writes:
     def execute(self, connection: sqlite3.Connection) -> None:
         for statement, rows in (
             (_PUT_RUN, self.runs),
-            (_PUT_STEP, self.steps),
-            (_PUT_COMMAND, self.commands),
-            ("DELETE FROM commands WHERE run_id = ? AND number = ?", self.closed_commands),
-            ("INSERT INTO case_feed VALUES (?, ?, ?, ?)", self.feed),
+            ("INSERT OR REPLACE INTO steps VALUES {rows}", self.steps),
+            ("INSERT OR REPLACE INTO commands VALUES {rows}", self.commands),
+            ("INSERT INTO case_feed VALUES {rows}", self.feed),
         ):
-            if rows:
-                connection.executemany(statement, rows)
+            execute_for_rows(connection, statement, rows)
+        if self.closed_commands:
+            connection.executemany("DELETE FROM commands WHERE run_id = ? AND number = ?", self.closed_commands)
 
 
 def is_current(connection: sqlite3.Connection) -> bool:

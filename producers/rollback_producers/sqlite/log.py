@@ -2,6 +2,8 @@
 
 import sqlite3
 
+from rollback_producers.sqlite.rows import execute_for_rows
+
 SCHEMA = (
     """CREATE TABLE events (
         position INTEGER PRIMARY KEY,
@@ -17,8 +19,7 @@ Row = tuple[int, str, float, str]
 
 
 def append(connection: sqlite3.Connection, rows: list[Row]) -> None:
-    if rows:
-        connection.executemany("INSERT INTO events VALUES (?, ?, ?, ?)", rows)
+    execute_for_rows(connection, "INSERT INTO events VALUES {rows}", rows)
 
 
 def read_run(connection: sqlite3.Connection, run_id: str, up_to: int = 2**62) -> list[Row]:
