@@ -15,7 +15,6 @@ from rollback_schemas.commands import Command
 from rollback_schemas.envelope import Event
 
 Watcher = Callable[[RunState], None]
-Listener = Callable[[list[Change]], None]
 
 
 class Taker(Protocol):
@@ -47,7 +46,6 @@ class Backend(Journal):
 
     def __init__(self) -> None:
         self._watchers: dict[str, list[Watcher]] = {}
-        self._listeners: list[Listener] = []
         self._watchers_lock = threading.Lock()
 
     @abstractmethod
@@ -90,21 +88,14 @@ class Backend(Journal):
         finally:
             self.unwatch(run_id, watcher)
 
-    def listen(self, listener: Listener) -> None:
-        """Call `listener`, on the backend's thread, with each committed batch that this process folded."""
-        self._listeners.append(listener)
-
     def _watched_runs(self) -> list[str]:
         with self._watchers_lock:
             return list(self._watchers)
 
     def _announce(self, changes: list[Change], states: dict[str, RunState] | None = None) -> None:
-        """Tell watchers and listeners of a committed batch. `states` adds runs that another process changed."""
+        """Tell watchers of a committed batch. `states` adds runs that another process changed."""
         latest = {**(states or {}), **{change.after.id: change.after for change in changes}}
         with self._watchers_lock:
             calls = [(watcher, run) for run in latest.values() for watcher in self._watchers.get(run.id, ())]
         for watcher, run in calls:
             watcher(run)
-        if changes:
-            for listener in self._listeners:
-                listener(changes)

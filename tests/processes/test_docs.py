@@ -30,7 +30,7 @@ def test_the_quickstart_ends_with_a_resolved_run():
     script = "".join(blocks("docs/quickstart.md", "sh")) + "kill %1; wait"
     environment = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     done = subprocess.run(["bash", "-c", script], env=environment, capture_output=True, text=True)
-    assert re.findall(r"^issue-1 +newsletter +(\w+)", done.stdout, re.MULTILINE) == ["running", "resolved"], done
+    assert re.findall(r"^mailing-1 +newsletter +(\w+)", done.stdout, re.MULTILINE) == ["running", "resolved"], done
     assert "1. files.write: reversed." in done.stdout
     assert not Path("draft.txt").exists()
 

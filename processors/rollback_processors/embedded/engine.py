@@ -14,8 +14,8 @@ from rollback_processors.changes import Change
 from rollback_processors.core import Moment, RunState
 from rollback_processors.core.state import NEVER
 from rollback_processors.store import Store
+from rollback_processors.store.batch import Batch
 from rollback_processors.store.queries import Need
-from rollback_processors.store.store import Batch
 from rollback_processors.views import command_of
 from rollback_producers.clock import Clock
 from rollback_producers.journal import Receipt

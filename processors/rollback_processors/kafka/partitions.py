@@ -11,7 +11,7 @@ from rollback_processors.core.state import NEVER
 from rollback_processors.kafka.copies import Copy
 from rollback_processors.kafka.outbox import Outbox
 from rollback_processors.kafka.records import Layout, Received
-from rollback_processors.store.store import Batch
+from rollback_processors.store.batch import Batch
 from rollback_producers.kafka.cluster import Cluster
 from rollback_producers.kafka.writer import Record, Writer
 from rollback_producers.sqlite.database import Database

@@ -15,7 +15,7 @@ from rollback_processors.kafka.copies import Copy
 from rollback_processors.kafka.readback import Readback
 from rollback_processors.kafka.records import Layout, Received
 from rollback_processors.kafka.topics import Inspector, lost_events
-from rollback_processors.store.store import Batch
+from rollback_processors.store.batch import Batch
 from rollback_producers.clock import Clock
 from rollback_producers.errors import LedgerUnavailable
 from rollback_producers.journal import Receipt
@@ -145,7 +145,7 @@ class Replica:
             try:
                 self._announce(batch.changes)
             except Exception:
-                logger.exception("A listener of the ledger failed.")
+                logger.exception("A watcher of the ledger failed.")
             with self._progress:
                 self._offsets, self._trouble = self._offsets | moved, None
                 self._progress.notify_all()

@@ -1,45 +1,13 @@
-"""Appends events and keeps the derived tables in step with them, in one transaction."""
+"""Opens transactions on a database, and keeps the folded runs between them."""
 
-import logging
-import sqlite3
 from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from rollback_processors.changes import Change
-from rollback_processors.core import Moment, Plan, RunState, decide, evolve
-from rollback_processors.core.state import NEVER
 from rollback_processors.store import tables
-from rollback_producers.journal import Receipt
+from rollback_processors.store.batch import Batch, Entry
 from rollback_producers.sqlite import log
 from rollback_producers.sqlite.database import Database
-from rollback_schemas.envelope import Event, decode_stored, encode
-
-logger = logging.getLogger("rollback_ledger")
-
-_CACHED_RUNS = 2_000
-_REPLAY_BATCH = 2_000
-_SECONDS_AFTER_A_BUG = 60.0
-
-
-class _Entry:
-    """A run's folded state, and what is known about its row."""
-
-    __slots__ = ("first_position", "refusals", "state", "timer_on_disk")
-
-    def __init__(self, run_id: str) -> None:
-        self.state = RunState(run_id)
-        self.first_position = 0
-        self.refusals: dict[tuple[str, str], str | None] = {}
-        """By source and id, which is how CloudEvents tells duplicates."""
-        self.timer_on_disk: float | None = None
-
-    def fold(self, position: int, event: Event, arrived_at: float, state: RunState | None = None) -> Change:
-        before = self.state
-        self.state = state or evolve(before, event, arrived_at)
-        self.first_position = self.first_position or position
-        self.refusals[event.source, event.id] = self.state.refusal
-        return Change(position, event, before, self.state)
 
 
 class Store:
@@ -47,7 +15,7 @@ class Store:
 
     def __init__(self, database: Database) -> None:
         self.database = database
-        self._cache: OrderedDict[str, _Entry] = OrderedDict()
+        self._cache: OrderedDict[str, Entry] = OrderedDict()
         self._position = 0
         self._data_version: tuple[int, int] | None = None
         with database.reading() as connection:
@@ -56,7 +24,7 @@ class Store:
             self.rebuild(only_if_outdated=True)
 
     @contextmanager
-    def transaction(self) -> Iterator["Batch"]:
+    def transaction(self) -> Iterator[Batch]:
         try:
             with self.database.writing() as connection:
                 batch = Batch(connection, self._cache, self._position)
@@ -90,174 +58,3 @@ class Store:
     def _forget(self) -> None:
         self._cache.clear()
         self._data_version = None
-
-
-class Batch:
-    """One transaction's worth of events."""
-
-    def __init__(self, connection: sqlite3.Connection, cache: OrderedDict[str, _Entry], position: int) -> None:
-        self.connection = connection
-        self.position = position
-        self.changes: list[Change] = []
-        self.touched: dict[str, None] = {}
-        """Runs that got an event since they were last planned, in order."""
-        self.changed_elsewhere = False
-        self._cache = cache
-        self._rows: list[log.Row] = []
-        self._unflushed: dict[str, tuple[RunState, set[int]]] = {}
-        self._timers: dict[str, float] = {}
-        self._feed: list[tables.Row] = []
-        self._hidden: dict[str, float] = {}
-        self._finished: list[str] = []
-
-    def state(self, run_id: str) -> RunState:
-        return self._entry(run_id).state
-
-    def append(self, event: Event, arrived_at: float, body: bytes | None = None) -> Receipt:
-        """Add an event to the log and fold it. A duplicate is not added, and gets its first receipt's answer."""
-        entry = self._entry(event.subject)
-        key = (event.source, event.id)
-        if key in entry.refusals:
-            return Receipt(entry.refusals[key], entry.state.status, duplicate=True)
-        self._add(entry, event, arrived_at, body, None)
-        return Receipt(entry.state.refusal, entry.state.status)
-
-    def plan(self, run_id: str, moment: Moment) -> Plan:
-        """Ask the core what is due, and set the run's timer for what is not due yet."""
-        try:
-            plan = decide(self.state(run_id), moment)
-        except Exception:
-            # One run's bug must not stop all the others.
-            logger.exception("Could not decide for run %r. It is left as it is, and will be tried again.", run_id)
-            plan = Plan((), (), moment.now + _SECONDS_AFTER_A_BUG)
-        self.set_timer(run_id, plan.wake_at)
-        return plan
-
-    def advance(self, run_id: str, moment: Moment) -> float:
-        """Plan and append at once, which is possible only where this database is the log. Returns the timer."""
-        plan = self.plan(run_id, moment)
-        if plan.decisions:
-            entry = self._cache[run_id]
-            for decision, state in zip(plan.decisions, plan.states, strict=True):
-                self._add(entry, decision, moment.now, None, state)
-            self.set_timer(run_id, plan.wake_at)
-        return plan.wake_at
-
-    def set_timer(self, run_id: str, wake_at: float) -> None:
-        self.touched.pop(run_id, None)
-        self._timers[run_id] = wake_at
-        if run_id not in self._unflushed:
-            self._unflushed[run_id] = (self.state(run_id), set())
-
-    def due_runs(self, now: float, limit: int) -> list[str]:
-        query = "SELECT run_id FROM runs WHERE wake_at <= ? ORDER BY wake_at LIMIT ?"
-        due = [run_id for (run_id,) in self.connection.execute(query, (now, limit))]
-        for run_id in due:
-            self._entry(run_id).timer_on_disk = None
-        return due
-
-    def next_timer(self) -> float:
-        """The earliest timer on disk. Flush first."""
-        row = self.connection.execute("SELECT min(wake_at) FROM runs WHERE wake_at IS NOT NULL").fetchone()
-        return NEVER if row[0] is None else float(row[0])
-
-    def hide_command(self, run_id: str, number: int, command_id: str, until: float) -> None:
-        """Keep other pollers from taking a probe command that one already has."""
-        self._hidden[command_id] = until
-        self._unflushed.setdefault(run_id, (self.state(run_id), set()))[1].add(number)
-
-    def catch_up(self) -> None:
-        """Take in what other processes wrote, and derive what nobody has derived yet."""
-        self.changed_elsewhere = True
-        folded: int = self.connection.execute("SELECT position FROM folded").fetchone()[0]
-        if not 0 <= folded - self.position <= _REPLAY_BATCH:
-            self._cache.clear()
-        if self._cache:
-            for position, run_id, arrived_at, body in log.read_after(self.connection, self.position, _REPLAY_BATCH):
-                if position <= folded and run_id in self._cache:
-                    self._cache[run_id].fold(position, decode_stored(body), arrived_at)
-            for entry in self._cache.values():
-                entry.timer_on_disk = None
-        self.position = folded
-        while rows := log.read_after(self.connection, self.position, _REPLAY_BATCH):
-            for position, run_id, arrived_at, body in rows:
-                self._note(self._entry(run_id).fold(position, decode_stored(body), arrived_at))
-                self.position = position
-            self.flush()
-            self.changes.clear()
-            self.touched.clear()
-            self.trim_cache()
-
-    def flush(self) -> None:
-        """Write what the events so far imply. Rows that would not change are left alone."""
-        if not self._unflushed:
-            return
-        writes = tables.Writes(feed=self._feed)
-        for run_id, (stored, numbers) in self._unflushed.items():
-            entry = self._cache[run_id]
-            run = entry.state
-            if run.phase is None:
-                continue
-            if run is not stored or run_id in self._timers:
-                timer = self._timers[run_id] if run_id in self._timers else _timer_before_planning(run)
-                if (
-                    run.status is not stored.status
-                    or run.agent is not stored.agent
-                    or not _covers(entry.timer_on_disk, timer)
-                ):
-                    entry.timer_on_disk = timer
-                    writes.put_run(entry.first_position, run, timer)
-            if run.status is not stored.status and run.status and run.status.settled and not run.sets.active:
-                self._finished.append(run_id)
-            for number in numbers:
-                writes.put_step(stored, run, number, self._hidden)
-        log.append(self.connection, self._rows)
-        writes.execute(self.connection)
-        if self.changes:
-            self.connection.execute("UPDATE folded SET position = ?", (self.position,))
-        for buffer in (self._rows, self._unflushed, self._timers, self._feed, self._hidden):
-            buffer.clear()
-
-    def trim_cache(self) -> None:
-        """Only with nothing left to flush, since an evicted run is read back from the log."""
-        # Holding on to finished runs costs more in garbage collection than folding the odd one again.
-        while self._finished:
-            self._cache.pop(self._finished.pop(), None)
-        while len(self._cache) > _CACHED_RUNS:
-            self._cache.popitem(last=False)
-
-    def _add(self, entry: _Entry, event: Event, arrived_at: float, body: bytes | None, state: RunState | None) -> None:
-        self.position += 1
-        self._rows.append((self.position, event.subject, arrived_at, (body or encode(event)).decode()))
-        self._note(entry.fold(self.position, event, arrived_at, state))
-
-    def _note(self, change: Change) -> None:
-        run = change.after
-        self.changes.append(change)
-        self.touched[run.id] = None
-        self._timers.pop(run.id, None)
-        self._unflushed.setdefault(run.id, (change.before, set()))[1].update(run.touched)
-        if run.touched and run.failed:
-            self._feed.extend((change.position, step.number, run.id, name) for name, step in change.changed_cases())
-
-    def _entry(self, run_id: str) -> _Entry:
-        entry = self._cache.get(run_id)
-        if entry is not None:
-            self._cache.move_to_end(run_id)
-            return entry
-        entry = self._cache[run_id] = _Entry(run_id)
-        for position, _, arrived_at, body in log.read_run(self.connection, run_id, up_to=self.position):
-            entry.fold(position, decode_stored(body), arrived_at)
-        return entry
-
-
-def _covers(on_disk: float | None, wanted: float) -> bool:
-    """A timer that fires early does no harm, so a later one is not worth a write."""
-    return on_disk is not None and (on_disk == wanted or on_disk < wanted < NEVER)
-
-
-def _timer_before_planning(run: RunState) -> float:
-    """Due at once, for whichever processor comes by, unless nothing can be due."""
-    sets = run.sets
-    waiting = sets.active or sets.not_yet_overdue or sets.blocked or not (run.status and run.status.settled)
-    return 0.0 if waiting else NEVER

@@ -102,13 +102,14 @@ class Worker(Fitting):
         except BaseException as error:
             # Such as a handler that calls sys.exit, or an async one that was cancelled.
             answer = running.job.interrupted(f"The handler ended with {type(error).__name__}.")
-        self._answer(running, answer)
+        self._answer(running, lambda: answer)
 
     def _call(self, running: _Running, function: Callable[[], Any]) -> Any:
         now = monotonic()
-        if running.answer is not None or now >= running.held_until:
-            raise Abandoned
-        running.call_deadline = now + running.job.command.timeout
+        with self._lock:
+            if running.answer is not None or now >= running.held_until:
+                raise Abandoned
+            running.call_deadline = now + running.job.command.timeout
         try:
             result = function()
             if isawaitable(result):
@@ -118,12 +119,15 @@ class Worker(Fitting):
         finally:
             running.call_deadline = NEVER
 
-    def _answer(self, running: _Running, answer: Answer) -> None:
-        """The first answer stands: the job's own, or the supervisor's when a call overran."""
+    def _answer(self, running: _Running, account: Callable[[], Answer]) -> None:
+        """The first answer stands: the job's own, or the supervisor's when a call overran.
+
+        It is drawn up under the lock, so that no call can begin which it does not know of.
+        """
         with self._lock:
             if running.answer is not None:
                 return
-            running.answer = self._author.event(running.job.command.run_id, answer)
+            running.answer = self._author.event(running.job.command.run_id, account())
         self._send(running, running.answer)
 
     def _send(self, running: _Running, answer: Event) -> None:
@@ -167,7 +171,8 @@ class Worker(Fitting):
                 self._send(running, running.answer)
         elif now >= running.call_deadline:
             # A thread cannot be killed. It is left behind, and may start no further call.
-            self._answer(running, running.job.interrupted(f"The call did not end within {command.timeout:g} s."))
+            cause = f"The call did not end within {command.timeout:g} s."
+            self._answer(running, partial(running.job.interrupted, cause))
             if running.pending_call is not None:
                 running.pending_call.cancel()
         elif now >= running.renew_at:
