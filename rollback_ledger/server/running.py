@@ -1,19 +1,15 @@
-"""Listens on an address, and runs the server on a thread."""
+"""Starts the server, if it is safe to on that address."""
 
 import ipaddress
-import socket
-import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from rollback_ledger.server.tokens import TOKENS_VARIABLE, Token
-from rollback_schemas.errors import InvalidInput, LedgerError
+from rollback_schemas.errors import InvalidInput
 
 if TYPE_CHECKING:
     from rollback_processors.backend import Backend
-
-_SECONDS_TO_FINISH = 5
 
 
 @contextmanager
@@ -26,34 +22,17 @@ def serving(
     allowed_hosts: Sequence[str] = (),
 ) -> Iterator[str]:
     """Serve an open backend for the length of the block, and yield its address. Port 0 picks a free one."""
-    import uvicorn
-
+    from rollback_ledger.listening import answering, listen
     from rollback_ledger.server.app import create_app
     from rollback_processors.metrics import Metrics
 
     names = check_exposure(host, tokens, allowed_hosts)
-    with _listen(host, port) as listener, Metrics(backend) as metrics:
-        config = uvicorn.Config(
-            create_app(backend, metrics, tokens, names),
-            log_config=None,
-            access_log=False,
-            server_header=False,
-            lifespan="off",
-            ws="none",
-            timeout_graceful_shutdown=_SECONDS_TO_FINISH,
-        )
-        server = uvicorn.Server(config)
-        thread = threading.Thread(target=server.run, args=([listener],), name="rollback-ledger-http", daemon=True)
-        thread.start()
-        try:
-            while not server.started:
-                thread.join(0.01)
-                if not thread.is_alive():
-                    raise LedgerError("The server stopped while it was starting. Its error is printed above.")
-            yield f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
-        finally:
-            server.should_exit = True
-            thread.join()
+    with (
+        listen(host, port) as listener,
+        Metrics(backend) as metrics,
+        answering(create_app(backend, metrics, tokens, names), listener, host) as address,
+    ):
+        yield address
 
 
 def check_exposure(host: str, tokens: Sequence[Token], allowed_hosts: Sequence[str]) -> list[str]:
@@ -79,13 +58,3 @@ def _is_loopback(host: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host.lower() == "localhost"
-
-
-def _listen(host: str, port: int) -> socket.socket:
-    try:
-        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except (OSError, OverflowError, TypeError) as error:
-        raise LedgerError(f"Cannot listen on {host} port {port}: {error}. Choose another --host or --port.") from None
-    # Connections inherit this. Without it, each answer on a kept connection waits for a delayed acknowledgement.
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener
