@@ -121,7 +121,7 @@ async def leave_waiting(url: str) -> dict[str, float]:
 
 
 def main() -> None:
-    with tempfile.TemporaryDirectory(dir=".") as name:
+    with tempfile.TemporaryDirectory(prefix=".bench-", dir=".") as name:
         folder = Path(name).absolute()
         compare_sizes(folder)
         idle = in_child(sys.executable, "benchmarks.scale", "waiting", f"sqlite:///{folder}/waiting.db")

@@ -96,7 +96,7 @@ def ratio(name: str, ours: float, other: float, unit: str, target: str) -> None:
 
 
 def main(peers_python: str) -> None:
-    with tempfile.TemporaryDirectory(dir=".") as name:  # Not /tmp, which is often in memory.
+    with tempfile.TemporaryDirectory(prefix=".bench-", dir=".") as name:  # Not /tmp, which is often in memory.
         folder = Path(name).absolute()
         os.environ["XDG_STATE_HOME"] = os.environ["ROLLBACK_LEDGER_SITE"] = str(folder / "state")
         results = flows(peers_python, folder)

@@ -30,7 +30,7 @@ def main():
     parser.add_argument("--log", choices=["sqlite", "kafka"], required=True)
     parser.add_argument("--runs", type=int, default=5_000)
     parser.add_argument("--seed", type=int, default=random.randrange(10**6), help="for the faults; timing still varies")
-    parser.add_argument("--minutes", type=float, default=20, help="stop starting runs after this long")
+    parser.add_argument("--minutes", type=float, default=30, help="stop starting runs after this long")
     options = parser.parse_args()
 
     folder = Path(tempfile.mkdtemp(prefix="rollback-ledger-chaos-"))
