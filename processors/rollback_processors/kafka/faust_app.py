@@ -13,7 +13,7 @@ import aiokafka
 import faust
 from aiokafka.coordinator.assignors.roundrobin import RoundRobinPartitionAssignor
 from aiokafka.errors import NoOffsetForPartitionError, OffsetOutOfRangeError
-from faust.app.base import BootStrategy
+from faust.app.base import BootStrategy as FaustBootStrategy
 from faust.tables.manager import TableManager
 from faust.transport.drivers import aiokafka as driver
 from faust.types import TP, ConsumerMessage, Message, StreamT, TransportT
@@ -57,7 +57,7 @@ class Reader(Protocol):
 
 
 class App(faust.App):
-    class BootStrategy(BootStrategy):
+    class BootStrategy(FaustBootStrategy):
         enable_kafka_producer = False  # It is not idempotent. The processor writes with kafka-python.
 
     def __init__(self, cluster: Cluster, reader: Reader) -> None:
