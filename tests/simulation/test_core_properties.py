@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from rollback_processors.core import Moment, RunState, decide, evolve
-from rollback_processors.core.state import NEVER
+from rollback_processors.core.state import NEVER, replace
 from rollback_processors.views import report_of
 from rollback_schemas import events
 from rollback_schemas.envelope import wrap
@@ -112,7 +112,7 @@ class Walk:
 
 
 def substance(run):
-    return run._replace(head="", refusal=None, touched=())
+    return replace(run, head="", refusal=None, touched=())
 
 
 @for_any_walk

@@ -5,6 +5,7 @@ from importlib import import_module
 import pytest
 
 from rollback_processors.core import fold_commands
+from rollback_processors.core.state import replace
 from rollback_processors.workers.job import Job
 from rollback_producers.recording import Recording
 from rollback_schemas.vocabulary import StepStatus
@@ -27,7 +28,7 @@ def undo_the_oldest_step_first(patch):
 
     def oldest_step(run, moment):
         oldest = frozenset(sorted(run.sets.awaiting_verdict)[:1])
-        return newest_step(run._replace(sets=run.sets._replace(awaiting_verdict=oldest)), moment)
+        return newest_step(replace(run, sets=replace(run.sets, awaiting_verdict=oldest)), moment)
 
     patch.setattr(decide, "_newest_step", oldest_step)
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from rollback_processors.core import fold_cases, fold_commands, fold_runs, fold_steps
-from rollback_processors.core.state import Refused, RunState
+from rollback_processors.core.state import Refused, RunState, replace
 from rollback_schemas import events
 from rollback_schemas.envelope import Event
 
@@ -48,19 +48,19 @@ def evolve(run: RunState, event: Event, arrived_at: float) -> RunState:
     kind = type(event.data)
     if kind is events.ImportStarted or kind is events.ImportFinished:
         # These leave `head` alone, so that the imported decisions still follow their causes.
-        return run._replace(importing=kind is events.ImportStarted, refusal=None, touched=tuple(sorted(run.steps)))
+        return replace(run, importing=kind is events.ImportStarted, refusal=None, touched=tuple(sorted(run.steps)))
     is_decision = kind in _DECISIONS or (kind not in _FOLDS and event.causationid is not None)
     if is_decision and event.causationid != run.head:
-        return run._replace(refusal="another event came before this decision", touched=())
+        return replace(run, refusal="another event came before this decision", touched=())
 
     # Refused and unknown events move `head` too, so that every version agrees on which decisions count.
-    run = run._replace(head=event.id, refusal=None, touched=())
+    run = replace(run, head=event.id, refusal=None, touched=())
     fold = _FOLDS.get(kind)
     if fold is None:
-        return run._replace(refusal=f"this version does not know the event type {event.type}")
+        return replace(run, refusal=f"this version does not know the event type {event.type}")
     if run.phase is None and kind is not events.RunStarted:
-        return run._replace(refusal="the run has not started")
+        return replace(run, refusal="the run has not started")
     try:
         return fold(run, event.data, event, arrived_at)
     except Refused as refusal:
-        return run._replace(refusal=str(refusal))
+        return replace(run, refusal=str(refusal))

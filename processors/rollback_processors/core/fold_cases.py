@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from rollback_processors.core.state import CaseState, Progress, Refused, RunState, StepState
+from rollback_processors.core.state import CaseState, Progress, Refused, RunState, StepState, replace
 from rollback_schemas import events
 from rollback_schemas.envelope import Event
 from rollback_schemas.events.people import StepRequest
@@ -23,14 +23,14 @@ def opened(run: RunState, step: StepState, reason: CaseReason, detail: str, time
         comments=earlier.comments if earlier else (),
     )
     if case.due_at < run.first_case_due:
-        run = run._replace(first_case_due=case.due_at)
-    return run.with_step(step._replace(status=StepStatus.NEEDS_HUMAN, case=case))
+        run = replace(run, first_case_due=case.due_at)
+    return run.with_step(replace(step, status=StepStatus.NEEDS_HUMAN, case=case))
 
 
 def revise(step: StepState, **changes: Any) -> StepState:
     if step.case is None:
         return step
-    return step._replace(case=step.case._replace(revision=step.case.revision + 1, **changes))
+    return replace(step, case=replace(step.case, revision=step.case.revision + 1, **changes))
 
 
 def close(
@@ -65,7 +65,7 @@ def resolved(run: RunState, data: events.CaseResolved, event: Event, at: float) 
     if data.outcome not in (CaseOutcome.COMPENSATED, CaseOutcome.WAIVED):
         raise Refused("a person can close a case only as compensated or waived")
     step = close(step, CaseOutcome(data.outcome), event, data.by, data.note)
-    return run.with_step(step._replace(status=StepStatus(data.outcome), check_wanted=step.can_probe))
+    return run.with_step(replace(step, status=StepStatus(data.outcome), check_wanted=step.can_probe))
 
 
 def retried(run: RunState, data: events.CaseRetried, event: Event, at: float) -> RunState:
@@ -92,7 +92,7 @@ def overdue(run: RunState, data: events.CaseOverdue, event: Event, at: float) ->
 
 def _try_again(run: RunState, step: StepState, event: Event, by: str | None) -> RunState:
     step = close(step, CaseOutcome.RETRIED, event, by)
-    return run.with_step(step._replace(status=StepStatus.REVERSING, command=None, progress=Progress(), reused=False))
+    return run.with_step(replace(step, status=StepStatus.REVERSING, command=None, progress=Progress(), reused=False))
 
 
 def _open_case(run: RunState, number: int) -> tuple[StepState, CaseState]:

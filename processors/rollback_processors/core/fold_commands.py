@@ -1,7 +1,7 @@
 """How commands and their answers move a step's rollback along (rules 5 to 9)."""
 
 from rollback_processors.core.fold_cases import revise
-from rollback_processors.core.state import OpenCommand, Progress, Refused, RunState, StepState
+from rollback_processors.core.state import OpenCommand, Progress, Refused, RunState, StepState, replace
 from rollback_schemas import events
 from rollback_schemas.envelope import Event
 from rollback_schemas.events.workers import Answer
@@ -25,19 +25,19 @@ def issued(run: RunState, data: events.CommandIssued, event: Event, at: float) -
     step = run.step(data.step)
     command = OpenCommand(event.id, data, at + data.within)
     if data.purpose != Purpose.ROLLBACK:
-        return run.with_step(step._replace(command=command, check_wanted=False))
+        return run.with_step(replace(step, command=command, check_wanted=False))
     progress = step.progress
     if progress.began_at is None:
         time = event.time.timestamp()
-        progress = progress._replace(first_command_time=time, began_at=time)
-    return run.with_step(step._replace(command=command, status=StepStatus.REVERSING, progress=progress))
+        progress = replace(progress, first_command_time=time, began_at=time)
+    return run.with_step(replace(step, command=command, status=StepStatus.REVERSING, progress=progress))
 
 
 def claimed(run: RunState, data: events.CommandClaimed, event: Event, at: float) -> RunState:
     step, command = _answered(run, data, CommandKind.UNDO)
     if command.worker not in (None, data.worker):
         raise Refused("another worker holds the command")
-    return run.with_step(step._replace(command=command._replace(worker=data.worker, deadline=at + data.lease)))
+    return run.with_step(replace(step, command=replace(command, worker=data.worker, deadline=at + data.lease)))
 
 
 def undo_reported(run: RunState, data: events.UndoReported, event: Event, at: float) -> RunState:
@@ -46,7 +46,7 @@ def undo_reported(run: RunState, data: events.UndoReported, event: Event, at: fl
     trail = (*step.trail, event)
     loose_call = step.loose_call or outcome is UndoOutcome.TIMED_OUT
     if command.outdated:
-        return run.with_step(step._replace(command=None, trail=trail, loose_call=loose_call))
+        return run.with_step(replace(step, command=None, trail=trail, loose_call=loose_call))
 
     settle = step.terms.settle if step.reversibility is Reversibility.STATEFUL_EXTERNAL else 0
     called = outcome in _CALLED
@@ -56,7 +56,7 @@ def undo_reported(run: RunState, data: events.UndoReported, event: Event, at: fl
     # A file's snapshot that cannot be read uses up an attempt too, since no probes follow it.
     if called or (outcome is UndoOutcome.SKIPPED and step.reversibility is Reversibility.FILE_STATE):
         error = None if outcome is UndoOutcome.RETURNED else data.error or f"The call {outcome}."
-        progress = _after_call(progress, error, event, at)._replace(attempts=progress.attempts + 1)
+        progress = replace(_after_call(progress, error, event, at), attempts=progress.attempts + 1)
     if called and data.after is not None:
         progress = _after_read(progress, data.after, None, settle, at)
 
@@ -65,20 +65,21 @@ def undo_reported(run: RunState, data: events.UndoReported, event: Event, at: fl
         undone = outcome is UndoOutcome.RETURNED
     else:
         undone = last_read is not None and last_read.seen == Seen.REVERSED
-    progress = progress._replace(
+    progress = replace(
+        progress,
         undone=undone and step.reversibility is Reversibility.FILE_STATE,
         conflict=(data.error or "Someone else has changed it.") if outcome is UndoOutcome.CONFLICT else None,
         postponed=(data.error or "Another run is in the way.") if outcome is UndoOutcome.POSTPONED else None,
         not_before=max(progress.not_before, at + (data.retry_after or 0)),
     )
     return run.with_step(
-        step._replace(command=None, progress=progress, calls=step.calls + called, trail=trail, loose_call=loose_call)
+        replace(step, command=None, progress=progress, calls=step.calls + called, trail=trail, loose_call=loose_call)
     )
 
 
 def confirmed(run: RunState, data: events.Confirmation, event: Event, at: float) -> RunState:
     step, command = _answered(run, data, CommandKind.PROBE)
-    step = _after_probe(step._replace(command=None, trail=(*step.trail, event)), command, data, at)
+    step = _after_probe(replace(step, command=None, trail=(*step.trail, event)), command, data, at)
     if command.order.purpose == Purpose.CHECK:
         step = revise(step)  # What was observed is part of the step's case.
     return run.with_step(step)
@@ -89,21 +90,21 @@ def expired(run: RunState, data: events.CommandExpired, event: Event, at: float)
     command = step.command
     if command is None:
         raise Refused("the step has no open command")
-    step = step._replace(command=None, trail=(*step.trail, event))
+    step = replace(step, command=None, trail=(*step.trail, event))
     if command.worker is not None:
         # The worker went silent. Its call may have happened, or may yet.
-        step = step._replace(loose_call=True)
+        step = replace(step, loose_call=True)
         if not command.outdated:
             progress = _after_call(step.progress, "The worker stopped before it reported.", event, at)
-            progress = progress._replace(lost_workers=progress.lost_workers + 1)
-            step = step._replace(progress=progress, calls=step.calls + 1)
+            progress = replace(progress, lost_workers=progress.lost_workers + 1)
+            step = replace(step, progress=progress, calls=step.calls + 1)
     elif data.excused:
         check_wanted = step.check_wanted or command.order.purpose == Purpose.CHECK
-        step = step._replace(progress=step.progress._replace(excused=True), check_wanted=check_wanted)
+        step = replace(step, progress=replace(step.progress, excused=True), check_wanted=check_wanted)
     else:
         step = _after_probe(step, command, _NO_READING, at)
         if command.order.purpose == Purpose.ROLLBACK:
-            step = step._replace(progress=step.progress._replace(unanswered=command.order.kind))
+            step = replace(step, progress=replace(step.progress, unanswered=command.order.kind))
     return run.with_step(step)
 
 
@@ -116,11 +117,12 @@ def _answered(run: RunState, answer: Answer, kind: CommandKind) -> tuple[StepSta
 
 def _after_probe(step: StepState, command: OpenCommand, reading: events.Reading, at: float) -> StepState:
     if command.order.purpose == Purpose.ROLLBACK:
-        return step._replace(progress=_after_read(step.progress, reading, command.order, step.terms.settle, at))
+        return replace(step, progress=_after_read(step.progress, reading, command.order, step.terms.settle, at))
     if step.status is not StepStatus.REVERSED or step.reused:
         return step
     watch_is_over = command.order.final or reading.seen == Seen.CHANGED
-    return step._replace(
+    return replace(
+        step,
         progress=_after_read(step.progress, reading, None, step.terms.settle, at),
         drifted=reading.seen == Seen.APPLIED,
         watch_until=None if watch_is_over else step.watch_until,
@@ -152,7 +154,8 @@ def _after_read(
     continues = seen is not None and seen is progress.seen
     closing = order is not None and order.closing
     lasted = seen is not None and (settle == 0 or (continues and (progress.lasted or closing)))
-    return progress._replace(
+    return replace(
+        progress,
         answered_at=at,
         answers=progress.answers + 1,
         seen=seen,

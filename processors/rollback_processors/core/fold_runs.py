@@ -1,6 +1,6 @@
 """How a run starts, pauses, completes and fails (rule 3)."""
 
-from rollback_processors.core.state import NEVER, Agent, Refused, RunState
+from rollback_processors.core.state import NEVER, Agent, Refused, RunState, replace
 from rollback_schemas import events
 from rollback_schemas.envelope import Event
 from rollback_schemas.vocabulary import RunStatus, StepStatus
@@ -16,18 +16,18 @@ def started(run: RunState, data: events.RunStarted, event: Event, at: float) -> 
     if run.phase is not None:
         raise Refused("the run id is already used")
     agent = Agent(data.app, data.owner, data.lease, event.time.timestamp(), data.timeout or NEVER)
-    return run._replace(phase=RunStatus.RUNNING, agent=agent, heard_at=at)
+    return replace(run, phase=RunStatus.RUNNING, agent=agent, heard_at=at)
 
 
 def renewed(run: RunState, data: events.RunRenewed, event: Event, at: float) -> RunState:
     require_owner(run, data.owner)
-    return run._replace(heard_at=at)
+    return replace(run, heard_at=at)
 
 
 def paused(run: RunState, data: events.RunPaused, event: Event, at: float) -> RunState:
     require_running(run, data.owner)
-    agent = run.agent._replace(paused_until=data.until.timestamp(), pause_key=data.key)
-    return run._replace(phase=RunStatus.PAUSED, agent=agent)
+    agent = replace(run.agent, paused_until=data.until.timestamp(), pause_key=data.key)
+    return replace(run, phase=RunStatus.PAUSED, agent=agent)
 
 
 def resumed(run: RunState, data: events.RunResumed, event: Event, at: float) -> RunState:
@@ -35,19 +35,19 @@ def resumed(run: RunState, data: events.RunResumed, event: Event, at: float) -> 
         raise Refused(run.failure or f"the run is {run.status}, not paused")
     if event.time.timestamp() > run.agent.paused_until:
         raise Refused(_EXPIRIES["pause"])
-    agent = run.agent._replace(owner=data.owner, lease=data.lease, paused_until=NEVER)
-    return run._replace(phase=RunStatus.RUNNING, agent=agent, heard_at=at)
+    agent = replace(run.agent, owner=data.owner, lease=data.lease, paused_until=NEVER)
+    return replace(run, phase=RunStatus.RUNNING, agent=agent, heard_at=at)
 
 
 def completed(run: RunState, data: events.RunCompleted, event: Event, at: float) -> RunState:
     require_running(run, data.owner)
     require_in_time(run, event)
-    return _drop_deferred(run)._replace(phase=RunStatus.COMPLETED, heard_at=at)
+    return replace(_drop_deferred(run), phase=RunStatus.COMPLETED, heard_at=at)
 
 
 def failed(run: RunState, data: events.RunFailed, event: Event, at: float) -> RunState:
     require_owner(run, data.owner)
-    return _fail(run._replace(heard_at=at), data.error or "The agent reported a failure.", at)
+    return _fail(replace(run, heard_at=at), data.error or "The agent reported a failure.", at)
 
 
 def expired(run: RunState, data: events.RunExpired, event: Event, at: float) -> RunState:
@@ -79,11 +79,11 @@ def _fail(run: RunState, failure: str, at: float) -> RunState:
     if run.failed:
         raise Refused("the run has already failed")
     run = _drop_deferred(run)
-    return run._replace(phase=RunStatus.ROLLING_BACK, failure=failure, failed_at=at, touched=tuple(sorted(run.steps)))
+    return replace(run, phase=RunStatus.ROLLING_BACK, failure=failure, failed_at=at, touched=tuple(sorted(run.steps)))
 
 
 def _drop_deferred(run: RunState) -> RunState:
     for step in run.steps.values():
         if step.status is StepStatus.DEFERRED:
-            run = run.with_step(step._replace(status=StepStatus.NOT_APPLIED))
+            run = run.with_step(replace(step, status=StepStatus.NOT_APPLIED))
     return run

@@ -2,7 +2,7 @@
 
 from rollback_processors.core import fold_cases, timing
 from rollback_processors.core.fold_runs import require_in_time, require_owner, require_running
-from rollback_processors.core.state import AWAITING_VERDICT, Progress, Refused, RunState, StepState
+from rollback_processors.core.state import AWAITING_VERDICT, Progress, Refused, RunState, StepState, replace
 from rollback_schemas import events
 from rollback_schemas.envelope import Event
 from rollback_schemas.vocabulary import CaseOutcome, CaseReason, Method, Reversibility, RunStatus, StepStatus, known
@@ -20,7 +20,7 @@ def deferred(run: RunState, data: events.StepDeferred, event: Event, at: float) 
     require_running(run, data.owner)
     if data.step in run.steps:
         raise Refused(f"step {data.step} already exists")
-    return run._replace(heard_at=at).with_step(_new_step(data, event, StepStatus.DEFERRED))
+    return replace(run, heard_at=at).with_step(_new_step(data, event, StepStatus.DEFERRED))
 
 
 def started(run: RunState, data: events.StepStarted, event: Event, at: float) -> RunState:
@@ -33,8 +33,8 @@ def started(run: RunState, data: events.StepStarted, event: Event, at: float) ->
     earlier = run.steps.get(data.step)
     if earlier is not None and earlier.status not in (StepStatus.DEFERRED, StepStatus.NOT_APPLIED):
         raise Refused(f"step {data.step} has already started")
-    step = _new_step(data, event, StepStatus.STARTED)._replace(case=earlier.case if earlier else None)
-    return run._replace(heard_at=at).with_step(step)
+    step = replace(_new_step(data, event, StepStatus.STARTED), case=earlier.case if earlier else None)
+    return replace(run, heard_at=at).with_step(step)
 
 
 def finished(run: RunState, data: events.StepFinished, event: Event, at: float) -> RunState:
@@ -45,25 +45,26 @@ def finished(run: RunState, data: events.StepFinished, event: Event, at: float) 
         raise Refused(f"step {data.step} already has a result")
     outcome = StepStatus(data.outcome) if data.outcome in _CERTAIN else StepStatus.IN_DOUBT
     was = step.status
-    step = step._replace(finish=data, in_flight=False)
+    step = replace(step, finish=data, in_flight=False)
     if was is StepStatus.STARTED or was is StepStatus.DEFERRED:
-        step = step._replace(status=outcome)
+        step = replace(step, status=outcome)
     else:
         step = _after_late_result(step, outcome, event)
-    return run._replace(heard_at=at).with_step(step)
+    return replace(run, heard_at=at).with_step(step)
 
 
 def _after_late_result(step: StepState, outcome: StepStatus, event: Event) -> StepState:
     """The rollback went ahead without this result, so what it found may have come before the effect."""
     if outcome is StepStatus.NOT_APPLIED:
         step = fold_cases.close(step, CaseOutcome.WITHDRAWN, event)
-        return step._replace(status=outcome, command=None, watch_until=None, check_wanted=False, drifted=False)
+        return replace(step, status=outcome, command=None, watch_until=None, check_wanted=False, drifted=False)
     if step.method is Method.NONE and step.status is StepStatus.NEEDS_HUMAN:
         return fold_cases.revise(step)
     retracted = step.status is StepStatus.REVERSED
-    return fold_cases.close(step, CaseOutcome.RETRIED, event)._replace(
+    return replace(
+        fold_cases.close(step, CaseOutcome.RETRIED, event),
         status=outcome,
-        command=step.command._replace(outdated=True) if step.command and step.command.worker else None,
+        command=replace(step.command, outdated=True) if step.command and step.command.worker else None,
         progress=Progress(),
         calls=0,
         watch_until=None,
@@ -78,13 +79,14 @@ def _after_late_result(step: StepState, outcome: StepStatus, event: Event) -> St
 def abandoned(run: RunState, data: events.StepAbandoned, event: Event, at: float) -> RunState:
     step = run.step(data.step)
     status = StepStatus.IN_DOUBT if step.status is StepStatus.STARTED else step.status
-    return run.with_step(step._replace(status=status, in_flight=False))
+    return run.with_step(replace(step, status=status, in_flight=False))
 
 
 def judged(run: RunState, data: events.Verdict, event: Event, at: float) -> RunState:
     step = run.step(data.step)
     time = event.time.timestamp()
-    step = step._replace(
+    step = replace(
+        step,
         command=None,
         watch_until=None,
         drifted=False,
@@ -93,11 +95,12 @@ def judged(run: RunState, data: events.Verdict, event: Event, at: float) -> RunS
         confirm_seconds=None,
     )
     if data.status == StepStatus.UNCHANGED:
-        return run.with_step(step._replace(status=StepStatus.UNCHANGED))
+        return run.with_step(replace(step, status=StepStatus.UNCHANGED))
     if data.status == StepStatus.REVERSED and step.method is not Method.NONE:
         window = timing.watch_window(step)
         return run.with_step(
-            step._replace(
+            replace(
+                step,
                 status=StepStatus.REVERSED,
                 watch_until=time + window if window else None,
                 progress=Progress(answered_at=at),
@@ -112,7 +115,7 @@ def resource_reused(run: RunState, data: events.ResourceReused, event: Event, at
     step = run.step(data.step)
     if step.status is not StepStatus.REVERSED or step.reused:
         raise Refused("the step is not being watched")
-    return run.with_step(step._replace(reused=True, watch_until=None))
+    return run.with_step(replace(step, reused=True, watch_until=None))
 
 
 def check_requested(run: RunState, data: events.CheckRequested, event: Event, at: float) -> RunState:
@@ -123,7 +126,7 @@ def check_requested(run: RunState, data: events.CheckRequested, event: Event, at
         raise Refused("the step is being rolled back, and is probed as part of that")
     if step.in_flight or step.status is StepStatus.DEFERRED:
         raise Refused("the step has not finished")
-    return run.with_step(step._replace(check_wanted=True))
+    return run.with_step(replace(step, check_wanted=True))
 
 
 def _new_step(intent: events.Intent, event: Event, status: StepStatus) -> StepState:

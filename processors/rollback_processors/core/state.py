@@ -2,15 +2,25 @@
 
 Times named `*_at` are seconds on the clock of whoever folds, taken when the event reached it, unless noted. Waits
 that protect a verdict are measured from those, so no other machine's clock can shorten them.
+
+Each event copies several of these records, which msgspec does ten times as fast as a named tuple. They form no cycles,
+so the garbage collector need not track them.
 """
 
-from typing import NamedTuple
+from functools import cache
+from typing import TYPE_CHECKING, NamedTuple
 
 from immutables import Map
+from msgspec import Struct
 
 from rollback_schemas.envelope import Event
 from rollback_schemas.events import CommandIssued, Intent, StepFinished, Terms
 from rollback_schemas.vocabulary import CaseOutcome, CaseReason, Method, Reversibility, RunStatus, Seen, StepStatus
+
+if TYPE_CHECKING:
+    from dataclasses import replace as replace  # The same call, and mypy checks its keywords.
+else:
+    from msgspec.structs import replace
 
 NEVER = float("inf")
 AWAITING_VERDICT = frozenset({StepStatus.STARTED, StepStatus.APPLIED, StepStatus.IN_DOUBT, StepStatus.REVERSING})
@@ -28,7 +38,7 @@ class Moment(NamedTuple):
     deadlines_from: float = 0.0
 
 
-class OpenCommand(NamedTuple):
+class OpenCommand(Struct, frozen=True, gc=False):
     id: str
     order: CommandIssued
     deadline: float
@@ -37,7 +47,7 @@ class OpenCommand(NamedTuple):
     """The action's own result came after this was issued, so its answer proves nothing."""
 
 
-class Progress(NamedTuple):
+class Progress(Struct, frozen=True, gc=False):
     """One round of undoing a step. A retry begins a new one."""
 
     first_command_time: float | None = None
@@ -68,7 +78,7 @@ class Progress(NamedTuple):
     excused: bool = False
 
 
-class CaseState(NamedTuple):
+class CaseState(Struct, frozen=True, gc=False):
     """Its times are those written in the events, so that every reader shows the same ones."""
 
     reason: CaseReason
@@ -85,7 +95,7 @@ class CaseState(NamedTuple):
     note: str | None = None
 
 
-class StepState(NamedTuple):
+class StepState(Struct, frozen=True, gc=False):
     intent: Intent
     reversibility: Reversibility
     method: Method
@@ -128,7 +138,7 @@ class StepState(NamedTuple):
         return self.method in (Method.SNAPSHOT, Method.PROBE, Method.EXTERNAL)
 
 
-class Agent(NamedTuple):
+class Agent(Struct, frozen=True, gc=False):
     """Who runs the run, and on what terms. Its times are by the agent's own clock."""
 
     app: str = ""
@@ -144,7 +154,7 @@ Numbers = Map[int, None]
 """A set of step numbers, in no order. A `Map` shares structure with its earlier versions, so long runs stay cheap."""
 
 
-class StepSets(NamedTuple):
+class StepSets(Struct, frozen=True, gc=False):
     """Step numbers by what they need, so that no event has to scan a long run."""
 
     awaiting_verdict: Numbers = Map()
@@ -159,7 +169,7 @@ class StepSets(NamedTuple):
     answered: Numbers = Map()
 
 
-class RunState(NamedTuple):
+class RunState(Struct, frozen=True, gc=False):
     id: str
     phase: RunStatus | None = None
     """Running, paused, completed, or rolling back for every failed run. `None` until the run has started."""
@@ -198,18 +208,19 @@ class RunState(NamedTuple):
             raise Refused(f"the run has no step {number}") from None
 
     def with_step(self, step: StepState) -> "RunState":
-        number = step.intent.step
-        sets = self.sets
-        wanted = _needs(step)
+        number, sets = step.intent.step, self.sets
         previous = self.steps.get(number)
-        if previous is None or _needs(previous) != wanted:
-            sets = StepSets._make(
-                [
-                    old if (number in old) == belongs else old.set(number, None) if belongs else old.delete(number)
-                    for old, belongs in zip(sets, wanted, strict=True)
-                ]
-            )
-        return self._replace(steps=self.steps.set(number, step), sets=sets, touched=(*self.touched, number))
+        for name, joins in _moves(None if previous is None else _needs(previous), _needs(step)):
+            numbers: Numbers = getattr(sets, name)
+            sets = replace(sets, **{name: numbers.set(number, None) if joins else numbers.delete(number)})
+        return replace(self, steps=self.steps.set(number, step), sets=sets, touched=(*self.touched, number))
+
+
+@cache
+def _moves(before: tuple[bool, ...] | None, after: tuple[bool, ...]) -> list[tuple[str, bool]]:
+    """The sets that a step joins or leaves when its needs change so."""
+    memberships = zip(StepSets.__struct_fields__, before or [False] * len(after), after, strict=True)
+    return [(name, belongs) for name, belonged, belongs in memberships if belongs != belonged]
 
 
 def _needs(step: StepState) -> tuple[bool, ...]:

@@ -150,7 +150,7 @@ def _view(services: Services, history: History, step: StepState) -> StepView:
         id=step_id(run.id, step.number),
         state=step,
         comparison=services.histories.comparison(history, step),
-        case=step.case and case_of(run, step, step.case),
+        case=case_of(run, step, step.case) if step.case else None,
         can_check=would_count(CheckRequested),
         can_retry=would_count(CaseRetried),
     )
