@@ -65,6 +65,12 @@ class Action:
     def signature(self) -> inspect.Signature:
         return inspect.signature(self.function)
 
+    @cached_property
+    def undoes_without_blocking(self) -> bool:
+        """Whether its commands can be carried out on an event loop."""
+        handlers = filter(None, (self.undo, self.probe, self.snapshot))
+        return self.guard is _no_guard and all(map(inspect.iscoroutinefunction, handlers))
+
     def record_call(self, args: tuple[Any, ...], kwargs: dict[str, Any], secrets: set[str]) -> RecordedCall:
         """`secrets` has those that the run has met so far, and gets the ones in these arguments."""
         try:

@@ -88,7 +88,7 @@ class Recording:
         self._session.leases.hold(self._lease)
         held.callback(self._session.leases.release, self._lease)
         if action.reversibility is Reversibility.FILE_STATE:
-            held.enter_context(self._session.site.step_lock(self.step.id))
+            held.callback(await self._session.site.lock_step(self.step.id, waits.sleep))
 
         give_up_at = self._session.author.clock.now() + max(_SHORTEST_RESOURCE_WAIT, 3 * action.terms.settle)
         while True:

@@ -6,9 +6,9 @@ import os
 import threading
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from hashlib import blake2b
 from pathlib import Path
 
@@ -54,18 +54,27 @@ class Site:
             raise LedgerUnavailable(f"The site's id file {path} is empty. Restore it from a backup.")
         return site_id
 
+    async def lock_step(self, step_id: str, sleep: Callable[[float], Awaitable[None]]) -> Callable[[], None]:
+        """Take the lock that a file action and its undo both hold. Returns what releases it."""
+        lock = self._lock_named(step_id)
+        while not self._try_lock(lock):
+            await sleep(_LOCK_POLL_SECONDS)
+        return partial(_unlock, lock)
+
     @contextmanager
-    def step_lock(self, step_id: str) -> Iterator[None]:
-        """Held by a file action and by its undo. It ends with its process, however that ends."""
-        lock = (self._lock_file, int.from_bytes(blake2b(step_id.encode(), digest_size=7).digest()))
+    def lock(self, name: str) -> Iterator[None]:
+        """Like a step's lock, it ends with its process, however that ends."""
+        lock = self._lock_named(name)
         while not self._try_lock(lock):
             time.sleep(_LOCK_POLL_SECONDS)
         try:
             yield
         finally:
-            with _LOCKS.mutex:
-                fcntl.lockf(lock[0], fcntl.LOCK_UN, 1, lock[1])
-                _LOCKS.held.discard(lock)
+            _unlock(lock)
+
+    def _lock_named(self, name: str) -> tuple[int, int]:
+        """A descriptor, and the byte of its file that stands for the name."""
+        return self._lock_file, int.from_bytes(blake2b(name.encode(), digest_size=7).digest())
 
     def _try_lock(self, lock: tuple[int, int]) -> bool:
         with _LOCKS.mutex:
@@ -117,6 +126,12 @@ class Site:
                 f"Cannot use the site folder {self.directory}: {error.strerror}. "
                 "Make it writable, or set ROLLBACK_LEDGER_SITE to a folder that is."
             ) from None
+
+
+def _unlock(lock: tuple[int, int]) -> None:
+    with _LOCKS.mutex:
+        fcntl.lockf(lock[0], fcntl.LOCK_UN, 1, lock[1])
+        _LOCKS.held.discard(lock)
 
 
 def sync_directory(directory: Path) -> None:

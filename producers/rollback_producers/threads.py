@@ -5,7 +5,7 @@ import threading
 from collections import deque
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import closing, suppress
 from contextvars import Context
 from queue import Empty, SimpleQueue
 from typing import Any
@@ -41,6 +41,7 @@ class HandlerThreads:
         self._app_loop = app_loop
         """Async handlers run here if set, since their clients are often bound to the app's loop."""
         self._own_loop: asyncio.AbstractEventLoop | None = None
+        self._mailbox: Mailbox | None = None
         self._lock = threading.Lock()
         self._idle: list[SimpleQueue[Callable[[], None] | None]] = []
         self._closed = False
@@ -71,6 +72,13 @@ class HandlerThreads:
 
         # An empty context, so that a handler is never mistaken for part of some agent's run.
         return Context().run(asyncio.run_coroutine_threadsafe, run(), self._loop())
+
+    def post(self, callback: Callable[[], object]) -> None:
+        """Call it on the loop where async handlers run."""
+        loop, mailbox = self._loop(), self._mailbox
+        if mailbox is None or mailbox.loop is not loop:
+            mailbox = self._mailbox = Mailbox(loop)
+        mailbox.post(callback)
 
     def close(self) -> None:
         with self._lock:
@@ -118,7 +126,9 @@ def _running_loop() -> asyncio.AbstractEventLoop | None:
 
 
 def _run_until_stopped(loop: asyncio.AbstractEventLoop) -> None:
-    try:
-        loop.run_forever()
-    finally:
-        loop.close()
+    with closing(loop):
+        while True:
+            # One handler's sys.exit must not stop the loop that all the others need.
+            with suppress(SystemExit, KeyboardInterrupt):
+                loop.run_forever()
+                return

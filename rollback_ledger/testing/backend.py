@@ -2,22 +2,25 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
 from inspect import isawaitable
 from typing import Any
 
 from rollback_processors.backend import Backend, Taker
+from rollback_processors.core.state import NEVER
 from rollback_processors.embedded import Engine
 from rollback_processors.store import Queries, Store
 from rollback_processors.workers.fitting import Fitting
-from rollback_processors.workers.job import Abandoned
+from rollback_processors.workers.job import Abandoned, Answer, Job
 from rollback_producers.catalog import Catalog
 from rollback_producers.clock import Clock
 from rollback_producers.journal import Receipt
 from rollback_producers.session import Session
 from rollback_producers.sqlite.database import Database
 from rollback_producers.threads import HandlerThreads
+from rollback_producers.waiting import Blocking, Waits, complete
 from rollback_schemas.commands import Command
 from rollback_schemas.envelope import Event, encode
 from rollback_schemas.vocabulary import CommandKind
@@ -87,20 +90,38 @@ class QueuedWorker(Fitting):
         command = self.queue.popleft()
         job = self.job(command)
         try:
-            answer = job.run(lambda function: self._call_within(command.timeout, function))
+            answer = self.answer(job, command.timeout)
         except Abandoned:
             answer = job.interrupted(f"The call did not end within {command.timeout:g} s.")
         self._backend.append(self._author.event(command.run_id, answer))
+
+    def answer(self, job: Job, timeout: float = NEVER) -> Answer:
+        return complete(job.run(_InCallersThread(self._threads, self._author.clock, timeout)))
 
     def call(self, function: Callable[[], Any]) -> Any:
         result = function()
         return self._threads.run_awaitable(result).result() if isawaitable(result) else result
 
-    def _call_within(self, timeout: float, function: Callable[[], Any]) -> Any:
-        clock = self._author.clock
-        give_up_at = clock.now() + timeout
+
+class _InCallersThread:
+    """Nothing can interrupt a call here, so one that overran on the virtual clock is given up once it ends."""
+
+    def __init__(self, threads: HandlerThreads, clock: Clock, timeout: float) -> None:
+        self.waits: Waits = Blocking(Clock(), threads)  # A step's lock is held by a real thread, in real time.
+        self._threads = threads
+        self._clock = clock
+        self._timeout = timeout
+
+    @contextmanager
+    def timed(self, on_begin: Callable[[], None] | None = None) -> Iterator[None]:
+        give_up_at = self._clock.now() + self._timeout
+        if on_begin is not None:
+            on_begin()
         try:
-            return self.call(function)
+            yield
         finally:
-            if clock.now() > give_up_at:
+            if self._clock.now() > give_up_at:
                 raise Abandoned
+
+    async def outcome(self, awaitable: Awaitable[Any]) -> Any:
+        return self._threads.run_awaitable(awaitable).result()

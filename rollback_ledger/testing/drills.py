@@ -186,7 +186,7 @@ class _Bench(MemoryLedger):
             clock.sleep(reading.retry_after or poll_interval(terms, 0, terms.confirm_within))
 
     def _read(self, command: Command) -> Reading:
-        answer = self._queued.job(command).run(self._queued.call)
+        answer = self._queued.answer(self._queued.job(command))
         return Reading.model_validate(answer.model_dump())
 
     def _command(self) -> Command:

@@ -5,6 +5,7 @@ import logging
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from itertools import chain, repeat
 
 import pytest
@@ -207,7 +208,9 @@ async def hang_async(step):
     await asyncio.Event().wait()
 
 
-@pytest.mark.parametrize("undo", [hang_async, lambda step: sys.exit(1)], ids=["hangs", "exits"])
+@pytest.mark.parametrize(
+    "undo", [hang_async, lambda step: hang_async(step), lambda step: sys.exit(1)], ids=["hangs", "wrapped", "exits"]
+)
 def test_rule_7_an_undo_that_never_returns_ends_in_a_case(url, undo):
     catalog = Catalog("app")
     act = catalog.file_state(undo=undo, name="act", timeout=0.2, attempts=2)(lambda: None)
@@ -215,6 +218,66 @@ def test_rule_7_an_undo_that_never_returns_ends_in_a_case(url, undo):
         with failing(ledger) as run:
             act()
         assert outcome(ledger, run) == ["needs_human/undo_failed"]
+
+
+def test_an_async_handler_that_exits_does_not_stop_the_others(url):
+    exits = [1]
+
+    async def undo(step):
+        if exits:
+            sys.exit(exits.pop())
+
+    catalog = Catalog("app")
+    act = catalog.file_state(undo=undo, name="act")(lambda: None)
+    with Ledger(catalog, url) as ledger:
+        with failing(ledger) as run:
+            act()
+        assert (outcome(ledger, run), exits) == (["reversed"], [])
+
+
+async def test_rule_8_an_async_undo_whose_loop_is_blocked_is_a_case_and_is_not_called_late(url):
+    undone = []
+
+    async def undo(step):
+        undone.append(step)
+
+    catalog = Catalog("app")
+    act = catalog.file_state(undo=undo, name="act", timeout=0.2, attempts=1)(lambda: None)
+    async with Ledger(catalog, url) as ledger:
+        with failing(ledger) as run:
+            act()
+        assert outcome(ledger, run) == ["needs_human/undo_failed"]  # This wait blocks the loop.
+    assert undone == []
+
+
+async def test_rule_9_an_async_undo_waits_for_its_action_without_blocking_the_loop(url):
+    order, started, release = [], asyncio.Event(), asyncio.Event()
+
+    async def slow():
+        started.set()
+        await release.wait()
+        order.append("action")
+
+    async def undo(step):
+        order.append("undo")
+
+    def is_claimed():
+        command = ledger._runtime.client.state("job").steps[1].command
+        return command is not None and command.worker is not None
+
+    catalog = Catalog("app")
+    act = catalog.file_state(undo=undo, timeout=2)(slow)
+    async with Ledger(catalog, url, lease=2) as ledger:
+        with suppress(LookupError):
+            async with ledger.run("job"):
+                acting = asyncio.create_task(act())
+                await started.wait()
+                raise LookupError
+        await asyncio.to_thread(until, is_claimed)
+        release.set()
+        await acting
+        report = await ledger.wait_async("job", PATIENCE)
+    assert (report.status, order[0], order[-1]) == ("rolled_back", "action", "undo")
 
 
 def test_hung_handlers_do_not_stall_other_runs(url):

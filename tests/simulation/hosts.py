@@ -6,6 +6,7 @@ from functools import partial
 from unittest.mock import patch
 from zlib import crc32
 
+from rollback_processors.workers import hosts
 from rollback_processors.workers import worker as worker_module
 from rollback_producers.errors import LedgerUnavailable
 from rollback_producers.journal import Author
@@ -24,10 +25,9 @@ _TICK_SECONDS = 0.5
 def simulated_runtime():
     """The worker reads the virtual clock, and sets of objects iterate in an order that the seed fixes."""
     with ExitStack() as stack:
-        stack.enter_context(patch.object(worker_module, "monotonic", lambda: this_process().now()))
-        stack.enter_context(
-            patch.object(worker_module._Running, "__hash__", _hash_by(lambda self: self.job.command.id))
-        )
+        for module in (worker_module, hosts):
+            stack.enter_context(patch.object(module, "monotonic", lambda: this_process().now()))
+        stack.enter_context(patch.object(hosts.Running, "__hash__", _hash_by(lambda self: self.job.command.id)))
         stack.enter_context(patch.object(Lease, "__hash__", _hash_by(lambda self: self.owner)))
         stack.enter_context(patch.object(logging.getLogger("rollback_ledger"), "handle", _raise_errors))
         yield
@@ -48,15 +48,11 @@ class Site:
         self.id = site_id
         self._locked = set()
 
-    @contextmanager
-    def step_lock(self, step_id):
+    async def lock_step(self, step_id, sleep):
         while step_id in self._locked:
-            this_process().sleep(_TICK_SECONDS)
+            await sleep(_TICK_SECONDS)
         self._locked.add(step_id)
-        try:
-            yield
-        finally:
-            self._locked.discard(step_id)
+        return partial(self._locked.discard, step_id)
 
 
 class _NeverSet:

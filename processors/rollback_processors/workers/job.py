@@ -1,8 +1,9 @@
 """Carrying out one command: read, undo, read again (rules 5, 6 and 7). No threads or clocks here."""
 
-from collections.abc import Callable
-from contextlib import ExitStack
-from typing import Any
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractContextManager, ExitStack
+from inspect import isawaitable
+from typing import Any, Protocol
 
 from rollback_processors.backend import Backend
 from rollback_producers.action import Action, Handler
@@ -12,23 +13,37 @@ from rollback_producers.reading import failed_reading, reading_from_probe
 from rollback_producers.secrets import describe
 from rollback_producers.site import Site
 from rollback_producers.step import Step
+from rollback_producers.waiting import Waits
 from rollback_schemas.commands import Command
 from rollback_schemas.events import Confirmation, Reading, ResourceReused, UndoReported
 from rollback_schemas.vocabulary import UNKNOWN, CommandKind, Method, Reversibility, Seen, UndoOutcome
 
 Answer = UndoReported | Confirmation
-Call = Callable[[Callable[[], Any]], Any]
-"""Runs something under the command's timeout, and awaits its result if that is awaitable."""
 
 
 class Abandoned(BaseException):
     """The job timed out or lost its claim, and must not touch anything more."""
 
 
+class Host(Protocol):
+    """Where a job runs: on a thread that may block, or on an event loop."""
+
+    waits: Waits
+
+    def timed(self, on_begin: Callable[[], None] | None = None) -> AbstractContextManager[None]:
+        """Holds what is inside it to the command's timeout, or raises `Abandoned`.
+
+        No answer is drawn up between the check that the job may go on and `on_begin`.
+        """
+
+    async def outcome(self, awaitable: Awaitable[Any]) -> Any:
+        """Wait for an async handler."""
+
+
 class Job:
     def __init__(self, command: Command, action: Action, backend: Backend, author: Author, site: Site) -> None:
         self.command = command
-        self._action = action
+        self.action = action
         self._backend = backend
         self._author = author
         self._site = site
@@ -36,17 +51,18 @@ class Job:
         self._called: UndoReported | None = None
         self._calling = False
 
-    def run(self, call: Call) -> Answer:
+    async def run(self, host: Host) -> Answer:
         try:
-            step = self._action.step_for(self.command, self._site)
+            step = self.action.step_for(self.command, self._site)
             with ExitStack() as held:
                 if self.command.reversibility == Reversibility.FILE_STATE:
                     # The action holds the same locks, so a slow action and its undo never overlap.
-                    call(lambda: held.enter_context(self._site.step_lock(step.id)))
-                    call(lambda: held.enter_context(self._action.guard(step)))
+                    with host.timed():
+                        held.callback(await self._site.lock_step(step.id, host.waits.sleep))
+                        held.enter_context(self.action.guard(step))
                 if self.command.kind == CommandKind.PROBE:
-                    return self._confirmation(self._read(step, call))
-                return self._undo(step, call)
+                    return self._confirmation(await self._read(step, host))
+                return await self._undo(step, host)
         except Exception as error:
             return self.interrupted(describe(error))
 
@@ -61,24 +77,20 @@ class Job:
             return self._report(UndoOutcome.TIMED_OUT, cause)
         return self._report(UndoOutcome.SKIPPED, cause)
 
-    def _undo(self, step: Step, call: Call) -> UndoReported:
+    async def _undo(self, step: Step, host: Host) -> UndoReported:
         command = self.command
         reads = command.method in (Method.SNAPSHOT, Method.PROBE)
         if reads:
-            self._before = self._read(step, call)
+            self._before = await self._read(step, host)
         obstacle = self._other_runs_step() or self._reason_to_skip()
         if obstacle is not None:
             return obstacle
-        self._end_watches()
+        await self._end_watches(host)
 
-        undo = self._handler(self._action.undo)
-
-        def begin() -> Any:
-            self._calling = True
-            return undo(step)
-
+        undo = self._handler(self.action.undo)
         try:
-            call(begin)
+            with host.timed(self._note_call):
+                await _call(undo, step, host)
         except Conflict as conflict:
             return self._report(UndoOutcome.CONFLICT, describe(conflict, with_type=False))
         except RetryAfter as error:
@@ -87,7 +99,10 @@ class Job:
             self._called = self._report(UndoOutcome.RAISED, describe(error))
         else:
             self._called = self._report(UndoOutcome.RETURNED)
-        return self._called.model_copy(update={"after": self._read(step, call)}) if reads else self._called
+        return self._called.model_copy(update={"after": await self._read(step, host)}) if reads else self._called
+
+    def _note_call(self) -> None:
+        self._calling = True
 
     def _other_runs_step(self) -> UndoReported | None:
         rival = self._backend.queries.rival(self.command) if self.command.resource is not None else None
@@ -109,21 +124,24 @@ class Job:
             return None  # The change itself may not be visible yet.
         return self._report(UndoOutcome.SKIPPED, before.detail)
 
-    def _end_watches(self) -> None:
+    async def _end_watches(self, host: Host) -> None:
         """Our write would look like drift to any reversed step that is still watched on this resource."""
         command = self.command
         if command.resource is not None:
             for run_id, number in self._backend.resource_use(command.resource).reversed:
                 notice = self._author.event(run_id, ResourceReused(step=number, by=command.step_id))
-                self._backend.append(notice).result()
+                with host.timed():
+                    await host.waits.result(self._backend.append(notice))
 
-    def _read(self, step: Step, call: Call) -> Reading:
-        action, command = self._action, self.command
+    async def _read(self, step: Step, host: Host) -> Reading:
+        action, command = self.action, self.command
+        probes = command.method == Method.PROBE
         try:
-            if command.method == Method.PROBE:
-                return reading_from_probe(call(lambda: self._handler(action.probe)(step)))
-            snapshot = call(lambda: self._handler(action.snapshot)(step))
-            return Reading(seen=action.compare(snapshot, command.before, command.expected))
+            with host.timed():
+                found = await _call(self._handler(action.probe if probes else action.snapshot), step, host)
+            if probes:
+                return reading_from_probe(found)
+            return Reading(seen=action.compare(found, command.before, command.expected))
         except Exception as error:
             return failed_reading(error)
 
@@ -150,3 +168,8 @@ class Job:
             retry_after=retry_after,
             before=self._before,
         )
+
+
+async def _call(handler: Handler, step: Step, host: Host) -> Any:
+    result = handler(step)
+    return await host.outcome(result) if isawaitable(result) else result

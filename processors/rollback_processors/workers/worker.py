@@ -1,4 +1,4 @@
-"""Runs jobs on threads, times their calls out, renews their claims and delivers their answers."""
+"""Starts jobs, times their calls out, renews their claims and delivers their answers."""
 
 import logging
 import threading
@@ -7,18 +7,18 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from functools import partial
-from inspect import isawaitable
 from time import monotonic
-from typing import Any
 
 from rollback_processors.backend import Backend
 from rollback_processors.core.state import NEVER
 from rollback_processors.workers.fitting import Fitting
-from rollback_processors.workers.job import Abandoned, Answer, Job
+from rollback_processors.workers.hosts import OnLoop, OnThread, Running
+from rollback_processors.workers.job import Abandoned, Answer
 from rollback_producers.catalog import Catalog
 from rollback_producers.journal import Author, Receipt
 from rollback_producers.site import Site
 from rollback_producers.threads import HandlerThreads
+from rollback_producers.waiting import Blocking, Suspending
 from rollback_schemas.commands import Command
 from rollback_schemas.envelope import Event
 from rollback_schemas.errors import LedgerError
@@ -30,21 +30,6 @@ _JOBS_PER_ACTION = 256
 _TICK_SECONDS = 0.05
 _OFFER_SECONDS = 2.0
 _RESEND_SECONDS = 1.0
-
-
-class _Running:
-    """A job, and how it stands."""
-
-    def __init__(self, job: Job, on_done: Callable[[], None] | None, lease: float) -> None:
-        self.job = job
-        self.on_done = on_done
-        self.call_deadline = NEVER
-        self.pending_call: Future[Any] | None = None
-        self.answer: Event | None = None
-        self.resend_at = NEVER
-        is_undo = job.command.kind == CommandKind.UNDO
-        self.held_until = monotonic() + lease if is_undo else NEVER
-        self.renew_at = monotonic() + lease / 3 if is_undo else NEVER
 
 
 class Worker(Fitting):
@@ -61,8 +46,10 @@ class Worker(Fitting):
     ) -> None:
         super().__init__(catalog, backend, author, site, kinds=kinds, lease=lease)
         self._threads = threads
+        self._blocking = Blocking(author.clock, threads)
+        self._suspending = Suspending(author.clock, threads)
         self._lock = threading.Condition(threading.Lock())
-        self._running: set[_Running] = set()
+        self._running: set[Running] = set()
         self._load: Counter[str] = Counter()
         self._stopped = threading.Event()
         self._supervisor = threading.Thread(target=self._supervise, name="rollback-ledger-worker", daemon=True)
@@ -88,56 +75,49 @@ class Worker(Fitting):
         return _JOBS_PER_ACTION - self._load[action]
 
     def start(self, command: Command, on_done: Callable[[], None] | None = None) -> None:
-        running = _Running(self.job(command), on_done, self.lease)
+        job = self.job(command)
+        if job.action.undoes_without_blocking:
+            running: Running = OnLoop(job, self._suspending, self._threads, self.lease, on_done)
+        else:
+            running = OnThread(job, self._blocking, self._threads, self.lease, on_done)
         with self._lock:
             self._running.add(running)
             self._load[command.action] += 1
-        self._threads.start(partial(self._work, running))
+        running.start(partial(self._work, running))
 
-    def _work(self, running: _Running) -> None:
+    async def _work(self, running: Running) -> None:
+        job = running.job
         try:
-            answer = running.job.run(partial(self._call, running))
+            answer = await job.run(running)
         except Abandoned:
-            answer = running.job.interrupted("The worker lost its claim on the command.")
+            answer = job.interrupted("The worker lost its claim on the command.")
         except BaseException as error:
             # Such as a handler that calls sys.exit, or an async one that was cancelled.
-            answer = running.job.interrupted(f"The handler ended with {type(error).__name__}.")
+            answer = job.interrupted(f"The handler ended with {type(error).__name__}.")
+            if isinstance(running, OnLoop):
+                self._answer(running, lambda: answer)
+                raise  # It may be a signal's doing, and meant for whoever runs the loop.
         self._answer(running, lambda: answer)
 
-    def _call(self, running: _Running, function: Callable[[], Any]) -> Any:
-        now = monotonic()
-        with self._lock:
-            if running.answer is not None or now >= running.held_until:
-                raise Abandoned
-            running.call_deadline = now + running.job.command.timeout
-        try:
-            result = function()
-            if isawaitable(result):
-                running.pending_call = self._threads.run_awaitable(result)
-                result = running.pending_call.result()
-            return result
-        finally:
-            running.call_deadline = NEVER
-
-    def _answer(self, running: _Running, account: Callable[[], Answer]) -> None:
+    def _answer(self, running: Running, account: Callable[[], Answer]) -> None:
         """The first answer stands: the job's own, or the supervisor's when a call overran.
 
-        It is drawn up under the lock, so that no call can begin which it does not know of.
+        It is drawn up under the job's lock, so that no call can begin which it does not know of.
         """
-        with self._lock:
+        with running.lock:
             if running.answer is not None:
                 return
             running.answer = self._author.event(running.job.command.run_id, account())
         self._send(running, running.answer)
 
-    def _send(self, running: _Running, answer: Event) -> None:
+    def _send(self, running: Running, answer: Event) -> None:
         running.resend_at = NEVER
         try:
             self._backend.append(answer).add_done_callback(partial(self._sent, running))
         except LedgerError:
             running.resend_at = monotonic() + _RESEND_SECONDS
 
-    def _sent(self, running: _Running, future: Future[Receipt]) -> None:
+    def _sent(self, running: Running, future: Future[Receipt]) -> None:
         if future.exception() is not None:
             logger.warning("Could not report on step %r yet: %s", running.job.command.step_id, future.exception())
             running.resend_at = monotonic() + _RESEND_SECONDS
@@ -164,22 +144,20 @@ class Worker(Fitting):
                     for offer in self.offers():
                         self._backend.append(offer)
 
-    def _look_after(self, running: _Running, now: float) -> None:
+    def _look_after(self, running: Running, now: float) -> None:
         command = running.job.command
         if running.answer is not None:
             if now >= running.resend_at:
                 self._send(running, running.answer)
         elif now >= running.call_deadline:
-            # A thread cannot be killed. It is left behind, and may start no further call.
             cause = f"The call did not end within {command.timeout:g} s."
             self._answer(running, partial(running.job.interrupted, cause))
-            if running.pending_call is not None:
-                running.pending_call.cancel()
+            running.cancel_call()
         elif now >= running.renew_at:
             running.renew_at = now + self.lease / 3
             with suppress(LedgerError):
                 self._backend.append(self.claim(command)).add_done_callback(partial(self._renewed, running, now))
 
-    def _renewed(self, running: _Running, asked_at: float, future: Future[Receipt]) -> None:
+    def _renewed(self, running: Running, asked_at: float, future: Future[Receipt]) -> None:
         if future.exception() is None and not self._stopped.is_set():
             running.held_until = asked_at + self.lease if future.result().refusal is None else 0.0

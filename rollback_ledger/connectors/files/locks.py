@@ -38,7 +38,7 @@ def open_exclusive(path: Path, flags: int) -> Iterator[int]:
 
 def name_lock(site: Site, path: Path) -> AbstractContextManager[None]:
     """Keeps a site's own actions apart even while there is no file to lock."""
-    return site.step_lock(f"file\n{path}")
+    return site.lock(f"file\n{path}")
 
 
 @contextmanager

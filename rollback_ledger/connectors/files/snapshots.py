@@ -77,7 +77,7 @@ class Snapshots:
         return pruned, kept
 
     def _lock(self, sha256: str) -> AbstractContextManager[None]:
-        return self._site.step_lock(f"snapshot\n{sha256}")
+        return self._site.lock(f"snapshot\n{sha256}")
 
 
 def _holders(files: list[Path]) -> Iterator[tuple[Path, Holder]]:

@@ -1,0 +1,98 @@
+"""A job that is under way, on a thread or on an event loop, and how it stands."""
+
+import asyncio
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
+from contextvars import Context
+from time import monotonic
+from typing import Any
+
+from rollback_processors.core.state import NEVER
+from rollback_processors.workers.job import Abandoned, Job
+from rollback_producers.threads import HandlerThreads
+from rollback_producers.waiting import Waits, complete
+from rollback_schemas.envelope import Event
+from rollback_schemas.vocabulary import CommandKind
+
+Work = Callable[[], Coroutine[Any, Any, None]]
+
+
+class Running(ABC):
+    def __init__(
+        self, job: Job, waits: Waits, threads: HandlerThreads, lease: float, on_done: Callable[[], None] | None
+    ) -> None:
+        self.job = job
+        self.waits = waits
+        self.on_done = on_done
+        self.lock = threading.Lock()
+        """No call begins while this is held."""
+        self.call_deadline = NEVER
+        self.answer: Event | None = None
+        self.resend_at = NEVER
+        is_undo = job.command.kind == CommandKind.UNDO
+        self.held_until = monotonic() + lease if is_undo else NEVER
+        self.renew_at = monotonic() + lease / 3 if is_undo else NEVER
+        self._threads = threads
+
+    @abstractmethod
+    def start(self, work: Work) -> None: ...
+
+    @abstractmethod
+    async def outcome(self, awaitable: Awaitable[Any]) -> Any: ...
+
+    @abstractmethod
+    def cancel_call(self) -> None:
+        """From any thread."""
+
+    @contextmanager
+    def timed(self, on_begin: Callable[[], None] | None = None) -> Iterator[None]:
+        now = monotonic()
+        with self.lock:
+            if self.answer is not None or now >= self.held_until:
+                raise Abandoned
+            self.call_deadline = now + self.job.command.timeout
+            if on_begin is not None:
+                on_begin()
+        try:
+            yield
+        finally:
+            self.call_deadline = NEVER
+
+
+class OnThread(Running):
+    _pending: Future[Any] | None = None
+
+    def start(self, work: Work) -> None:
+        self._threads.start(lambda: complete(work()))
+
+    async def outcome(self, awaitable: Awaitable[Any]) -> Any:
+        self._pending = self._threads.run_awaitable(awaitable)
+        return self._pending.result()
+
+    def cancel_call(self) -> None:
+        """A sync handler cannot be stopped. Its thread is left behind, and may start no further call."""
+        if self._pending is not None:
+            self._pending.cancel()
+
+
+class OnLoop(Running):
+    _task: asyncio.Task[None] | None = None
+
+    def start(self, work: Work) -> None:
+        def begin() -> None:
+            self._task = asyncio.create_task(work(), context=Context())
+
+        # The loop may be blocked, or stop, before it gets to the job.
+        self.call_deadline = monotonic() + self.job.command.timeout
+        self._threads.post(begin)
+
+    async def outcome(self, awaitable: Awaitable[Any]) -> Any:
+        return await awaitable
+
+    def cancel_call(self) -> None:
+        if self._task is not None:
+            with suppress(RuntimeError):  # The loop has closed.
+                self._task.get_loop().call_soon_threadsafe(self._task.cancel)
