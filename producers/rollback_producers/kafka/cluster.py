@@ -67,7 +67,7 @@ class Cluster:
     def admin(self) -> KafkaAdminClient:
         return self._connect(KafkaAdminClient)
 
-    def producer(self) -> KafkaProducer:
+    def producer(self, linger_seconds: float = 0) -> KafkaProducer:
         return self._connect(
             KafkaProducer,
             acks="all",
@@ -76,6 +76,7 @@ class Cluster:
             max_block_ms=_ms(self.settings.timeout),
             max_request_size=MAX_RECORD_BYTES,
             batch_size=256 * 1024,
+            linger_ms=_ms(linger_seconds),
             allow_auto_create_topics=False,
             metrics_enabled=False,
         )

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache, partial
 from queue import SimpleQueue
-from time import monotonic
+from time import monotonic, sleep
 from typing import NamedTuple
 from weakref import WeakSet
 
@@ -20,6 +20,11 @@ from rollback_producers.kafka.cluster import Cluster, is_passing
 Headers = list[tuple[str, bytes]]
 Done = Callable[[BaseException | None], None]
 """Gets `None` once every in-sync replica has the record. After an error, it may or may not have been written."""
+
+_LINGER_SECONDS = 0.05
+"""The longest that the producer holds a record back, and that a slow partition holds up the next group."""
+_BUSY_RECORDS = 4
+_SECONDS_BETWEEN_BUSY_GROUPS = 0.015
 
 
 class Record(NamedTuple):
@@ -42,7 +47,7 @@ class Writer:
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._producer = cluster.producer()
+        self._producer = cluster.producer(_LINGER_SECONDS)
         self._spoiled: KafkaProducer | None = None
         self._queue: SimpleQueue[tuple[Record, Done, float] | None] = SimpleQueue()
         self._closed = False
@@ -61,6 +66,7 @@ class Writer:
         self._thread.join(timeout=1)
 
     def _loop(self) -> None:
+        grouped = 0
         while (item := self._queue.get()) is not None and not self._closed:
             record, done, deadline = item
             try:
@@ -69,11 +75,22 @@ class Writer:
                 self._send(record, done)
             except (KafkaError, LedgerUnavailable) as error:
                 self._answered(self._producer, done, error)
+            grouped += 1
+            if self._queue.empty():
+                self._end_group(grouped)
+                grouped = 0
         _discard(self._producer)
+
+    def _end_group(self, records: int) -> None:
+        """A request costs far more than a record, so the next group gathers while this one is acknowledged."""
+        with suppress(KafkaError):  # Each record gets its own answer.
+            self._producer.flush(_LINGER_SECONDS)
+        if records >= _BUSY_RECORDS:
+            sleep(_SECONDS_BETWEEN_BUSY_GROUPS)
 
     def _send(self, record: Record, done: Done) -> None:
         if self._producer is self._spoiled:
-            self._producer, spoiled = self._cluster.producer(), self._producer
+            self._producer, spoiled = self._cluster.producer(_LINGER_SECONDS), self._producer
             _discard(spoiled)
         producer = self._producer
         sent = producer.send(record.topic, record.value, record.key, record.headers, record.partition)
