@@ -7,8 +7,9 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from time import perf_counter
 
 from benchmarks import servers
 from benchmarks.measuring import median_seconds
@@ -75,20 +76,28 @@ def action_overhead(folder: Path) -> tuple[float, float]:
 def rebuild_speeds(path: Path) -> tuple[float, float]:
     """Events a second for a rebuild, and for only reading and validating them."""
     database = Database(path)
-    began = perf_counter()
     events = Store(database).rebuild()
-    rebuilding = perf_counter() - began
-    began = perf_counter()
-    for row in Queries(database).events():
-        decode_stored(row[3])
-    reading = perf_counter() - began
+
+    def read() -> None:
+        for row in Queries(database).events():
+            decode_stored(row[3])
+
+    rebuilding, reading = in_turns(
+        7, lambda: median_seconds(Store(database).rebuild, 1), lambda: median_seconds(read, 1)
+    )
     database.close()
     return events / rebuilding, events / reading
 
 
 def import_seconds(code: str) -> float:
     timed = f"from time import perf_counter\nbegan = perf_counter()\n{code}\nprint(perf_counter() - began)"
-    return statistics.median(float(subprocess.check_output([sys.executable, "-c", timed])) for _ in range(15))
+    return float(subprocess.check_output([sys.executable, "-c", timed]))
+
+
+def in_turns(rounds: int, *measurements: Callable[[], float]) -> list[float]:
+    """The median of each. They take turns, since a virtual machine's speed drifts."""
+    taken = [[measure() for measure in measurements] for _ in range(rounds)]
+    return [statistics.median(column) for column in zip(*taken, strict=True)]
 
 
 def ratio(name: str, ours: float, other: float, unit: str, target: str) -> None:
@@ -113,9 +122,11 @@ def main(peers_python: str) -> None:
         ratio("One action, to two bare durable writes", action * 1000, writes * 1000, "ms", "<= 1.5")
         rebuilding, reading = rebuild_speeds(folder / "ledger.db")
         ratio("Rebuild, to reading and validating", rebuilding / 1000, reading / 1000, "thousand events/s", ">= 0.5")
-    pydantic = import_seconds("import pydantic\nclass Model(pydantic.BaseModel):\n    field: int")
-    for code in ("import rollback_ledger", "from rollback_ledger import Catalog, Ledger"):
-        ratio(f"`{code}`, to pydantic", import_seconds(code) * 1000, pydantic * 1000, "ms", "<= 2")
+    imports = ("import rollback_ledger", "from rollback_ledger import Catalog, Ledger")
+    one_model = "import pydantic\nclass Model(pydantic.BaseModel):\n    field: int"
+    pydantic, *seconds = in_turns(15, *(partial(import_seconds, code) for code in (one_model, *imports)))
+    for code, taken in zip(imports, seconds, strict=True):
+        ratio(f"`{code}`, to pydantic", taken * 1000, pydantic * 1000, "ms", "<= 2")
 
 
 if __name__ == "__main__":

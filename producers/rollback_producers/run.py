@@ -7,13 +7,13 @@ import threading
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar, Token
-from copy import deepcopy
 from datetime import datetime
 from functools import wraps
 from types import TracebackType
 from typing import Any, NamedTuple, ParamSpec, Self, TypeVar, cast
 
 from rollback_producers.action import Action, RecordedCall
+from rollback_producers.calls import Call
 from rollback_producers.clock import Duration, to_seconds
 from rollback_producers.errors import LedgerUnavailable, NoActiveRun, Refusal, RunLost
 from rollback_producers.leases import Lease
@@ -43,12 +43,6 @@ class Past(NamedTuple):
     deferred: Sequence[Intent]
 
 
-class _Deferred(NamedTuple):
-    recording: Recording
-    args: tuple[Any, ...]
-    kwargs: dict[str, Any]
-
-
 def current_run(action: Action) -> "Run":
     run = CURRENT_RUN.get()
     if run is None:
@@ -72,7 +66,7 @@ class Run:
         self._lease = Lease(run_id, session.journal, session.author)
         self._lock = threading.Lock()
         self._last_step = 0
-        self._deferred: list[_Deferred] = []
+        self._deferred: list[Call] = []
         self._secrets: set[str] = set()
         """One set for the run, since a secret can turn up again in a later step's arguments or error."""
         self._closed: str | None = "has not been entered with `with`"
@@ -131,19 +125,19 @@ class Run:
     # The methods below are for the catalog and the integrations, and are not part of the public API.
 
     def perform(self, action: Action, args: tuple[Any, ...], kwargs: dict[str, Any], call_id: str | None = None) -> Any:
-        return self._perform(self._recording(action, args, kwargs, call_id), args, kwargs)
+        return self._call(action, args, kwargs, call_id).perform(self._session.blocking)
 
     async def perform_async(
         self, action: Action, args: tuple[Any, ...], kwargs: dict[str, Any], call_id: str | None = None
     ) -> Any:
-        return await self._perform_async(self._recording(action, args, kwargs, call_id), args, kwargs)
+        return await self._call(action, args, kwargs, call_id).perform_async(self._session.suspending)
 
     def defer_action(
         self, action: Action, args: tuple[Any, ...], kwargs: dict[str, Any], call_id: str | None = None
     ) -> None:
-        recording = self._recording(action, args, kwargs, call_id)
-        complete(recording.defer(self._session.blocking))
-        self._deferred.append(_Deferred(recording, _frozen_copy(args), _frozen_copy(kwargs)))
+        call = self._call(action, args, kwargs, call_id)
+        complete(call.recording.defer(self._session.blocking))
+        self._deferred.append(call.for_later())
 
     async def begin(self, waits: Waits) -> None:
         if self._entered:
@@ -196,53 +190,22 @@ class Run:
             raise RunLost(f"Run {self.id!r} was not paused: {refusal}")
         self._close("is paused")
 
-    def _perform(self, recording: Recording, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        waits = self._session.blocking
-        with recording.scope() as held:
-            complete(recording.begin(waits, held))
-            try:
-                with recording.as_current_step():
-                    result = recording.action.function(*args, **kwargs)
-                if inspect.iscoroutine(result):
-                    result.close()
-                    raise InvalidInput(f"{recording.action.name} returned a coroutine. Declare it with `async def`.")
-            except BaseException as error:
-                complete(recording.raised(error, waits))
-                raise
-            complete(recording.returned(result, waits))
-            return result
-
-    async def _perform_async(self, recording: Recording, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        waits = self._session.suspending
-        with recording.scope() as held:
-            await recording.begin(waits, held)
-            try:
-                with recording.as_current_step():
-                    result = await recording.action.function(*args, **kwargs)
-            except BaseException as error:
-                await recording.raised(error, waits)
-                raise
-            await recording.returned(result, waits)
-            return result
-
-    def _recording(
-        self, action: Action, args: tuple[Any, ...], kwargs: dict[str, Any], call_id: str | None
-    ) -> Recording:
+    def _call(self, action: Action, args: tuple[Any, ...], kwargs: dict[str, Any], call_id: str | None) -> Call:
         self._require_open(f"{action.name} was not run")
         if self._session.find_action(action.name, action.reversibility) is None:
             raise InvalidInput(
                 f"{action.name} was not run: it is not in the catalog {self._session.app}, so this app's workers "
                 "could not undo it. Declare it on the catalog that the Ledger was opened with."
             )
-        call = action.record_call(args, kwargs, self._secrets)
-        if call.resource is not None and action.reversibility is Reversibility.FILE_STATE:
+        recorded = action.record_call(args, kwargs, self._secrets)
+        if recorded.resource is not None and action.reversibility is Reversibility.FILE_STATE:
             # The same path on two machines is two files.
-            call = call._replace(resource=f"{self._session.site.id} {call.resource}")
+            recorded = recorded._replace(resource=f"{self._session.site.id} {recorded.resource}")
         with self._lock:
             if self._last_step == MAX_STEPS:
                 raise LimitExceeded(f"{action.name} was not run: a run is limited to 10,000 steps. Split the job.")
             self._last_step += 1
-            return Recording(self._session, self._lease, self._last_step, action, call, call_id)
+            return Call(Recording(self._session, self._lease, self._last_step, action, recorded, call_id), args, kwargs)
 
     def _take_up(self, past: Past) -> None:
         self._last_step = past.last_step
@@ -253,10 +216,10 @@ class Run:
                 raise Refusal(
                     f"Run {self.id!r} cannot be resumed here: the catalog lacks its deferred {intent.action}."
                 )
-            call = RecordedCall(intent.args, intent.withheld, intent.resource, self._secrets)
-            recording = Recording(self._session, self._lease, intent.step, action, call, intent.call_id)
+            recorded = RecordedCall(intent.args, intent.withheld, intent.resource, self._secrets)
+            recording = Recording(self._session, self._lease, intent.step, action, recorded, intent.call_id)
             recording.deferred = True
-            self._deferred.append(_Deferred(recording, *action.restore_call(intent.args, intent.withheld)))
+            self._deferred.append(Call(recording, *action.restore_call(intent.args, intent.withheld)))
 
     async def _complete(self, waits: Waits) -> None:
         try:
@@ -277,13 +240,13 @@ class Run:
             await self._fail(lost, waits)
             raise lost
 
-    async def _perform_deferred(self, deferred: _Deferred, waits: Waits) -> None:
+    async def _perform_deferred(self, deferred: Call, waits: Waits) -> None:
         if not inspect.iscoroutinefunction(deferred.recording.action.function):
-            await waits.call(self.bind(lambda _: self._perform(*deferred)), None, None)
+            await waits.call(self.bind(lambda _: deferred.perform(self._session.blocking)), None, None)
             return
 
         async def perform(_: None) -> None:
-            await self._perform_async(*deferred)
+            await deferred.perform_async(self._session.suspending)
 
         await waits.call(self.bind(perform), None, None)
 
@@ -325,11 +288,3 @@ class Run:
             yield
         finally:
             CURRENT_RUN.reset(token)
-
-
-def _frozen_copy(value: T) -> T:
-    """What is performed later must be what was recorded now, whatever the agent does to its objects meanwhile."""
-    try:
-        return deepcopy(value)
-    except Exception:
-        return value

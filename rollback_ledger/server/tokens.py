@@ -1,6 +1,5 @@
 """Access tokens. Each is written as `NAME:ROLE:SECRET`, or as `NAME:ROLE:sha256:DIGEST`."""
 
-import codecs
 import hashlib
 import os
 import re
@@ -10,6 +9,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import NamedTuple
 
+from rollback_ledger.text_files import decode_text, encoding_to_append
 from rollback_schemas.errors import InvalidInput
 from rollback_schemas.limits import check_name
 
@@ -64,7 +64,7 @@ def add_token(path: Path, name: str, role: Role) -> str:
     gap = "\n" if earlier and not earlier.endswith("\n") else ""
     with os.fdopen(os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600), "a+b") as file:
         file.seek(0)
-        file.write(f"{gap}{name}:{role}:sha256:{digest_of(secret)}\n".encode(_encoding(file.read(2))))
+        file.write(f"{gap}{name}:{role}:sha256:{digest_of(secret)}\n".encode(encoding_to_append(file.read(2))))
     return secret
 
 
@@ -95,13 +95,8 @@ def _parse(entries: list[str], where: str) -> Iterator[tuple[str, Token]]:
 
 def _read(path: Path) -> str:
     try:
-        content = path.read_bytes()
-        return content.decode(_encoding(content)).removeprefix("\ufeff")
+        return decode_text(path.read_bytes())
     except OSError as error:
         raise InvalidInput(f"Cannot read the tokens file {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise InvalidInput(f"The tokens file {path} is not UTF-8 text. Save it as UTF-8.") from None
-
-
-def _encoding(content: bytes) -> str:
-    return {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}.get(content[:2], "utf-8")

@@ -1,15 +1,16 @@
 """Reads a TOML policy file into a catalog. Every mistake names the file and the entry."""
 
-import codecs
 import os
 import re
 import tomllib
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from rollback_ledger.importing import import_from
+from rollback_ledger.text_files import decode_text
 from rollback_ledger.tools.catalog import TagOptions, ToolCatalog, sentence
 from rollback_ledger.tools.server_calls import Expected, ServerCall
 from rollback_ledger.tools.tags import KINDS, build_tag, check_flag, one_of
@@ -63,13 +64,10 @@ def _read(file: Path) -> str:
         data = file.read_bytes()
     except OSError as error:
         raise ValueError(f"the policy file cannot be read: {error.strerror}") from None
-    # What Windows editors and shells write, besides plain UTF-8.
-    encodings = ["utf-16"] if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else ["utf-8-sig", "cp1252"]
-    for encoding in encodings:
-        try:
-            return re.sub(r"\r\n?", "\n", data.decode(encoding))
-        except UnicodeDecodeError:
-            continue
+    # Older Windows editors save in a local code page.
+    for decode in (decode_text, partial(str, encoding="cp1252")):
+        with suppress(UnicodeDecodeError):
+            return re.sub(r"\r\n?", "\n", decode(data))
     raise ValueError("the file is not text in a known encoding. Save it as UTF-8")
 
 

@@ -2,7 +2,6 @@
 
 import base64
 import binascii
-import codecs
 import os
 import tomllib
 from collections import Counter
@@ -25,6 +24,7 @@ from pydantic import (
 from standardwebhooks import Webhook
 
 from rollback_ledger.subscriptions.subscription import check_plain_name
+from rollback_ledger.text_files import decode_text
 from rollback_schemas.envelope import explain
 from rollback_schemas.errors import InvalidInput
 
@@ -93,9 +93,7 @@ class Endpoint(BaseModel):
 
 def read_endpoints(path: Path) -> list[Endpoint]:
     try:
-        raw = path.read_bytes()
-        utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        document = tomllib.loads(raw.decode("utf-16" if utf16 else "utf-8-sig"))
+        document = tomllib.loads(decode_text(path.read_bytes()))
     except OSError as error:
         raise InvalidInput(f"Cannot read the webhooks file {path}: {error.strerror}.") from None
     except UnicodeError:

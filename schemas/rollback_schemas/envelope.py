@@ -54,7 +54,7 @@ def encode(event: Event) -> bytes:
         body = event.__pydantic_serializer__.to_json(event, exclude_none=True)
     except PydanticSerializationError as error:
         raise InvalidInput(f"The {event.type} event cannot be written as JSON: {error}") from None
-    if not isinstance(event.data, Command | CaseUpdate):
+    if len(body) > MAX_EVENT_BYTES and not isinstance(event.data, Command | CaseUpdate):
         _check_size(len(body))
     return body
 

@@ -1,0 +1,57 @@
+"""Calls an action between the record of its intent and the record of its result."""
+
+import inspect
+from copy import deepcopy
+from typing import Any, NamedTuple, TypeVar
+
+from rollback_producers.recording import Recording
+from rollback_producers.waiting import Waits, complete
+from rollback_schemas.errors import InvalidInput
+
+T = TypeVar("T")
+
+
+class Call(NamedTuple):
+    recording: Recording
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+    def perform(self, waits: Waits) -> Any:
+        recording, args, kwargs = self
+        with recording.scope() as held:
+            complete(recording.begin(waits, held))
+            try:
+                with recording.as_current_step():
+                    result = recording.action.function(*args, **kwargs)
+                if inspect.iscoroutine(result):
+                    result.close()
+                    raise InvalidInput(f"{recording.action.name} returned a coroutine. Declare it with `async def`.")
+            except BaseException as error:
+                complete(recording.raised(error, waits))
+                raise
+            complete(recording.returned(result, waits))
+            return result
+
+    async def perform_async(self, waits: Waits) -> Any:
+        recording, args, kwargs = self
+        with recording.scope() as held:
+            await recording.begin(waits, held)
+            try:
+                with recording.as_current_step():
+                    result = await recording.action.function(*args, **kwargs)
+            except BaseException as error:
+                await recording.raised(error, waits)
+                raise
+            await recording.returned(result, waits)
+            return result
+
+    def for_later(self) -> "Call":
+        """What is performed later must be what was recorded now, whatever the agent does to its objects meanwhile."""
+        return Call(self.recording, _copy(self.args), _copy(self.kwargs))
+
+
+def _copy(value: T) -> T:
+    try:
+        return deepcopy(value)
+    except Exception:
+        return value
