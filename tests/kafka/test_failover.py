@@ -84,7 +84,8 @@ def test_two_processors_under_load_lose_and_repeat_nothing(fragile, own_broker, 
             shutil.rmtree(tmp_path / "second")
             second = start("second")
             let_some_runs_finish()
-            shutil.rmtree(tmp_path / "first")  # From under a processor that is running.
+            # From under a processor that is running, and at a stroke, since it soon makes its files again.
+            shutil.rmtree((tmp_path / "first").rename(tmp_path / "deleted"))
             until((tmp_path / "first").exists)
             let_some_runs_finish()
             own_broker.stop(signal.SIGKILL)
