@@ -131,4 +131,9 @@ def _run_until_stopped(loop: asyncio.AbstractEventLoop) -> None:
             # One handler's sys.exit must not stop the loop that all the others need.
             with suppress(SystemExit, KeyboardInterrupt):
                 loop.run_forever()
-                return
+                break
+        # A job that is cancelled lets go of its step's lock.
+        if unfinished := asyncio.all_tasks(loop):
+            for task in unfinished:
+                task.cancel()
+            loop.run_until_complete(asyncio.wait(unfinished))

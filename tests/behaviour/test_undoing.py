@@ -235,6 +235,24 @@ def test_an_async_handler_that_exits_does_not_stop_the_others(url):
         assert (outcome(ledger, run), exits) == (["reversed"], [])
 
 
+def test_closing_a_ledger_cancels_its_async_undo_and_frees_the_step_for_the_next(url):
+    calls = []
+
+    async def undo(step):
+        calls.append(step)
+        if len(calls) == 1:
+            await hang_async(step)
+
+    catalog = Catalog("app")
+    act = catalog.file_state(undo=undo, name="act", timeout=PATIENCE)(lambda: None)
+    with Ledger(catalog, url, lease=2, drain=0) as ledger:
+        with failing(ledger, "job"):
+            act()
+        until(lambda: calls)
+    with Ledger(catalog, url) as ledger:
+        assert (outcome(ledger, "job"), len(calls)) == (["reversed"], 2)
+
+
 async def test_rule_8_an_async_undo_whose_loop_is_blocked_is_a_case_and_is_not_called_late(url):
     undone = []
 

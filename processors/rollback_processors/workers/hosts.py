@@ -83,7 +83,7 @@ class OnLoop(Running):
 
     def start(self, work: Work) -> None:
         def begin() -> None:
-            self._task = asyncio.create_task(work(), context=Context())
+            self._task = Context().run(asyncio.create_task, work())
 
         # The loop may be blocked, or stop, before it gets to the job.
         self.call_deadline = monotonic() + self.job.command.timeout
