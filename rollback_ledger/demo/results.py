@@ -26,7 +26,6 @@ class Arm(Enum):
 
 
 MAIN_ARMS = (Arm.UNIFORM, Arm.TAGGED, Arm.DEFERRED)
-MISTAGGED_ARMS = (Arm.PARCEL_PROBE, Arm.CANCELLATION_PROBE)
 
 
 class Trial(NamedTuple):

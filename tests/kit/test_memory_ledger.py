@@ -128,6 +128,11 @@ async def test_async_handlers_run_on_the_tests_loop():
                 await add("ada")
             ledger.rollback(attempt)
         assert (await ledger.wait_async("retry")).status == "rolled_back"
+        async with ledger.run("last"):
+            await add("ada")
+        ledger.rollback("last")
+        await ledger.advance_async(2 * DAY)
+        assert ledger.report("last").status == "rolled_back"
     assert (members, loops) == (set(), {asyncio.get_running_loop()})
 
 
