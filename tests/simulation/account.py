@@ -1,7 +1,7 @@
 """Takes a ledger's account of events for the judge."""
 
 from rollback_schemas import events
-from tests.simulation.history import GAVE_UP_ON_ACTION, GAVE_UP_ON_UNDO, RESULT, SAW_CHANGE, Account, Said
+from tests.simulation.history import COMMANDED, GAVE_UP_ON_ACTION, GAVE_UP_ON_UNDO, RESULT, SAW_CHANGE, Account, Said
 
 
 def account_of(queries, rebuild, true_time=None):
@@ -40,6 +40,8 @@ def _words(change):
     match change.event.data:
         case events.StepFinished(step=number):
             yield number, RESULT
+        case events.CommandIssued(step=number, purpose="rollback"):
+            yield number, COMMANDED
         case events.StepAbandoned(step=number):
             yield number, GAVE_UP_ON_ACTION
         case events.CommandExpired(step=number) if change.before.steps[number].command.worker:

@@ -50,10 +50,11 @@ class Said(NamedTuple):
 
 
 RESULT = "has its result"
+COMMANDED = "issued a command for its rollback"
 GAVE_UP_ON_ACTION = "gave up on the action's call"
 GAVE_UP_ON_UNDO = "gave up on an undo call"
 SAW_CHANGE = "was told of someone else's change"
-NOTES = (RESULT, GAVE_UP_ON_ACTION, GAVE_UP_ON_UNDO, SAW_CHANGE)
+NOTES = (RESULT, COMMANDED, GAVE_UP_ON_ACTION, GAVE_UP_ON_UNDO, SAW_CHANGE)
 
 
 class Step(NamedTuple):

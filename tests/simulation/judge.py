@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from tests.simulation.history import (
     ACTION,
+    COMMANDED,
     GAVE_UP_ON_ACTION,
     GAVE_UP_ON_UNDO,
     NOTES,
@@ -172,7 +173,9 @@ class _Case:
         """No undo begins before every newer step has had a verdict, or under a newer open case on its resource."""
         for steps in self.steps_of.values():
             for step in (step for step in steps if self.calls[step.id, UNDO]):
-                called_at, began_at = self.calls[step.id, UNDO][0].time, self.first(step.id, "reversing")
+                called_at = self.calls[step.id, UNDO][0].time
+                # Not when it became `reversing`: a step that a person retries is so while it waits its turn.
+                began_at = min([called_at, *(said.time for said in self.notes[step.id, COMMANDED])])
                 if self.account.failed_at.get(step.run, float("inf")) > called_at:
                     yield f"{step.id} was undone at {called_at:.3f}, in a run that had not failed"
                 for newer in (other for other in steps if other.number > step.number):
@@ -244,9 +247,6 @@ class _Case:
 
     def status(self, step_id, time=float("inf")):
         return next((said.word for said in reversed(self.statuses[step_id]) if said.time <= time), None)
-
-    def first(self, step_id, word):
-        return min((said.time for said in self.statuses[step_id] if said.word == word), default=float("inf"))
 
     def last(self, step_id, word):
         return max((said.time for said in self.statuses[step_id] if said.word == word), default=float("-inf"))

@@ -33,6 +33,10 @@ def undo_the_oldest_step_first(patch):
     patch.setattr(decide, "_newest_step", oldest_step)
 
 
+def undo_under_an_open_case(patch):
+    patch.setattr(decide, "_blocked_verdict", lambda run, step: None)
+
+
 def believe_a_single_read(patch):
     after_read = fold_commands._after_read
     patch.setattr(
@@ -58,6 +62,7 @@ def reverse_what_was_already_so(patch):
     [
         (2, take_a_raised_step_as_not_applied, ["failed action"], "false nothing-to-undo"),
         (4, undo_the_oldest_step_first, [], "out of order"),
+        (4, undo_under_an_open_case, ["failed reversal", "edit by another"], "out of order"),
         (5, believe_a_single_read, ["stale read", "dropped reversal"], "false reversed"),
         (6, reverse_whatever_the_read_shows, ["edit by another"], "someone else's change undone"),
         (6, ignore_other_runs, [], "someone else's change undone"),
