@@ -1,7 +1,16 @@
 """Takes a ledger's account of events for the judge."""
 
 from rollback_schemas import events
-from tests.simulation.history import COMMANDED, GAVE_UP_ON_ACTION, GAVE_UP_ON_UNDO, RESULT, SAW_CHANGE, Account, Said
+from tests.simulation.history import (
+    AGENT_SILENT,
+    COMMANDED,
+    GAVE_UP_ON_ACTION,
+    GAVE_UP_ON_UNDO,
+    RESULT,
+    SAW_CHANGE,
+    Account,
+    Said,
+)
 
 
 def account_of(queries, rebuild, true_time=None):
@@ -42,8 +51,10 @@ def _words(change):
             yield number, RESULT
         case events.CommandIssued(step=number, purpose="rollback"):
             yield number, COMMANDED
-        case events.StepAbandoned(step=number):
+        case events.StepAbandoned(step=number, silent=silent):
             yield number, GAVE_UP_ON_ACTION
+            if silent:
+                yield number, AGENT_SILENT
         case events.CommandExpired(step=number) if change.before.steps[number].command.worker:
             yield number, GAVE_UP_ON_UNDO
         case events.UndoReported(step=number, outcome="timed_out"):

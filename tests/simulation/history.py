@@ -52,9 +52,10 @@ class Said(NamedTuple):
 RESULT = "has its result"
 COMMANDED = "issued a command for its rollback"
 GAVE_UP_ON_ACTION = "gave up on the action's call"
+AGENT_SILENT = "found its agent silent"
 GAVE_UP_ON_UNDO = "gave up on an undo call"
 SAW_CHANGE = "was told of someone else's change"
-NOTES = (RESULT, COMMANDED, GAVE_UP_ON_ACTION, GAVE_UP_ON_UNDO, SAW_CHANGE)
+NOTES = (RESULT, COMMANDED, GAVE_UP_ON_ACTION, AGENT_SILENT, GAVE_UP_ON_UNDO, SAW_CHANGE)
 
 
 class Step(NamedTuple):

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from tests.simulation.history import (
     ACTION,
+    AGENT_SILENT,
     COMMANDED,
     GAVE_UP_ON_ACTION,
     GAVE_UP_ON_UNDO,
@@ -20,7 +21,7 @@ from tests.simulation.history import (
 
 LATE_WRITE = "a write landed after the ledger had stopped waiting for its call"
 EDIT_AFTER_READ = "someone wrote after the state that the undo's read had shown"
-EDIT_IN_SNAPSHOT = "someone wrote between a file action and the snapshot taken after it"
+EDIT_IN_SNAPSHOT = "someone wrote between a live agent's snapshots before and after a file action"
 STALE_PRIOR = "the one read before the action did not show the latest write"
 
 _GONE = {"reversed", "unchanged", "not_applied"}
@@ -92,8 +93,9 @@ class _Case:
         writes = [write for write in self.writes[step.resource] if effect.time <= write.time <= time]
         last = next(w for w in reversed(writes) if w is effect or (w.by == UNDO and w.value == effect.value))
         began = min((said.time for said in self.statuses[step.id] if said.word == "reversing"), default=time)
-        reported = last is effect and self.noted(step.id, RESULT, effect.time, time)
-        return last.time > began and self.is_stray(last) and not reported and self.excuse(LATE_WRITE)
+        unreported = [] if self.noted(step.id, RESULT, effect.time, time) else [effect]
+        suspects = unreported if last is effect else [*unreported, last]
+        return any(write.time > began and self.is_stray(write) for write in suspects) and self.excuse(LATE_WRITE)
 
     def false_acquittals(self):
         for step in self.truth.steps.values():
@@ -102,8 +104,13 @@ class _Case:
                 if status == "not_applied":
                     yield f"{step.id} is not_applied, but it wrote at {write.time:.3f}"
                 changed = self.holders(step.resource, write)[0] != write.value
-                if status == "unchanged" and changed and not self.prior_missed_a_write(step, write):
+                if status == "unchanged" and changed and not self.could_not_see(step, write):
                     yield f"{step.id} is unchanged, but it changed {step.resource} at {write.time:.3f}"
+
+    def could_not_see(self, step, write):
+        later = (other for other in self.writes[step.resource] if other.time > write.time)
+        overwritten = any(self.between_snapshots(step.id, other) for other in later)
+        return (overwritten and self.excuse(EDIT_IN_SNAPSHOT)) or self.prior_missed_a_write(step, write)
 
     def prior_missed_a_write(self, step, write):
         between = (w for w in self.writes[step.resource] if self.prior_as_of(step.id) < w.time <= write.time)
@@ -127,7 +134,7 @@ class _Case:
     def could_not_know(self, undo, victim):
         if self.is_stray(undo):
             return self.excuse(LATE_WRITE)
-        if self.in_snapshot_after(undo.step, victim):
+        if victim.by == OUTSIDER and self.between_snapshots(undo.step, victim):
             return self.excuse(EDIT_IN_SNAPSHOT)
         if victim.by == OUTSIDER:
             reads = [read for read in self.reads[undo.step] if read.time <= undo.call.time]
@@ -139,13 +146,13 @@ class _Case:
         older = self.last(victim.step, "started") <= self.last(undo.step, "started")
         return older and self.prior_as_of(undo.step) < victim.time and self.excuse(STALE_PRIOR)
 
-    def in_snapshot_after(self, step_id, write):
+    def between_snapshots(self, step_id, write):
         """A read between the action's call and its result is a file action's snapshot of its own work."""
-        return write.by == OUTSIDER and any(
-            call.time < write.time <= read.as_of < min(said.time for said in self.notes[step_id, RESULT])
+        return not self.notes[step_id, AGENT_SILENT] and any(
+            self.prior_as_of(step_id) < write.time <= read.as_of and call.time < read.time < result.time
             for call in self.calls[step_id, ACTION]
             for read in self.reads[step_id]
-            if self.notes[step_id, RESULT]
+            for result in self.notes[step_id, RESULT]
         )
 
     def loose_ends(self):

@@ -1,6 +1,6 @@
 """Interleavings that are too rare for a few hundred seeds to be sure of meeting."""
 
-from rollback_ledger import Seen
+from rollback_ledger import Catalog, Seen
 from rollback_ledger.testing import MemoryLedger
 from tests.simulation.test_core_properties import Walk
 from tests.support.helpdesk import Helpdesk, failing
@@ -32,3 +32,26 @@ def test_a_step_whose_first_read_was_slow_still_counts_as_the_newest():
         ledger.rollback("retry")
         assert ledger.wait("retry").steps[0].reason == "conflict"
     assert (overtaken, app.policies) == (["slow"], {"LT-1"})
+
+
+def test_a_newer_runs_value_is_no_conflict_while_that_run_is_being_undone():
+    catalog, quota, dropped = Catalog("app"), [10], [True] * 3
+
+    def restore(step):
+        if not (dropped and dropped.pop()):
+            quota[0] = step.before
+
+    handlers = {"snapshot": lambda step: quota[0], "restore": restore, "expect": lambda step: step.args["value"]}
+
+    @catalog.stateful_external(**handlers, resource=lambda: "quota")
+    def set_quota(value: int) -> None:
+        quota[0] = value
+
+    with MemoryLedger(catalog) as ledger:
+        for run_id, value in (("older", 20), ("newer", 30)):
+            with ledger.run(run_id):
+                set_quota(value)
+        ledger.rollback("newer")
+        ledger.rollback("older")
+        statuses = [ledger.wait(run_id).status for run_id in ("older", "newer")]
+    assert (statuses, quota) == (["rolled_back"] * 2, [10])

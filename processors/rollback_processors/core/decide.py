@@ -103,8 +103,9 @@ def _steps_in_flight(run: RunState, moment: Moment) -> Iterator[Next]:
     """Wait for a result while the agent lives, for up to the step's timeout or the lease, whichever is longer."""
     for number in sorted(run.sets.in_flight, reverse=True):
         patience = max(run.steps[number].terms.timeout, run.agent.lease)
-        deadline = max(min(run.failed_at + patience, run.heard_at + run.agent.lease), moment.deadlines_from)
-        yield events.StepAbandoned(step=number) if moment.now >= deadline else deadline
+        lapses_at = run.heard_at + run.agent.lease
+        deadline = max(min(run.failed_at + patience, lapses_at), moment.deadlines_from)
+        yield events.StepAbandoned(step=number, silent=moment.now >= lapses_at) if moment.now >= deadline else deadline
 
 
 def _active_steps(run: RunState, moment: Moment) -> Iterator[Next]:

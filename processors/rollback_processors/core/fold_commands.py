@@ -51,6 +51,11 @@ def undo_reported(run: RunState, data: events.UndoReported, event: Event, at: fl
     settle = step.terms.settle if step.reversibility is Reversibility.STATEFUL_EXTERNAL else 0
     called = outcome in _CALLED
     progress = step.progress
+    if outcome is UndoOutcome.POSTPONED:
+        progress = replace(progress, unrivalled=False)
+    elif not progress.unrivalled and (called or data.before is not None):
+        # A worker looks for newer steps before it reads or calls. Earlier reads may have shown their work.
+        progress = replace(progress, unrivalled=True, seen=None)
     if not called:
         progress = _after_read(progress, data.before or _NO_READING, command.order, settle, at)
     # A file's snapshot that cannot be read uses up an attempt too, since no probes follow it.
@@ -144,6 +149,7 @@ def _after_call(progress: Progress, error: str | None, event: Event, at: float) 
         error=error,
         answered_at=at,
         not_before=progress.not_before,
+        unrivalled=progress.unrivalled,
     )
 
 

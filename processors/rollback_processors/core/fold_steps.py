@@ -44,6 +44,9 @@ def finished(run: RunState, data: events.StepFinished, event: Event, at: float) 
     if step.finish is not None:
         raise Refused(f"step {data.step} already has a result")
     outcome = StepStatus(data.outcome) if data.outcome in _CERTAIN else StepStatus.IN_DOUBT
+    if step.agent_went_silent:
+        # What it found on waking may be anyone's work, and an undo would take that for the action's.
+        data = data.model_copy(update={"expected": ()})
     was = step.status
     step = replace(step, finish=data, in_flight=False)
     if was is StepStatus.STARTED or was is StepStatus.DEFERRED:
@@ -79,7 +82,7 @@ def _after_late_result(step: StepState, outcome: StepStatus, event: Event) -> St
 def abandoned(run: RunState, data: events.StepAbandoned, event: Event, at: float) -> RunState:
     step = run.step(data.step)
     status = StepStatus.IN_DOUBT if step.status is StepStatus.STARTED else step.status
-    return run.with_step(replace(step, status=status, in_flight=False))
+    return run.with_step(replace(step, status=status, in_flight=False, agent_went_silent=data.silent))
 
 
 def judged(run: RunState, data: events.Verdict, event: Event, at: float) -> RunState:

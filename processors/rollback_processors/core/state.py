@@ -73,6 +73,8 @@ class Progress(Struct, frozen=True, gc=False):
     undone: bool = False
     conflict: str | None = None
     postponed: str | None = None
+    unrivalled: bool = False
+    """A worker found no other run's newer step on the resource. One could hide our change, and later bring it back."""
     unanswered: str | None = None
     """The kind of the latest command, if nobody took it."""
     excused: bool = False
@@ -108,6 +110,8 @@ class StepState(Struct, frozen=True, gc=False):
     progress: Progress = Progress()
     calls: int = 0
     """Undo calls that were or may have been made, in all rounds."""
+    agent_went_silent: bool = False
+    """It did so while the action was in flight."""
     loose_call: bool = False
     """An undo call is not known to have ended."""
     case: CaseState | None = None

@@ -64,7 +64,7 @@ def _next_for_file(step: StepState, now: float) -> Next:
 
 def _next_for_external(step: StepState, now: float) -> Next:
     progress, terms = step.progress, step.terms
-    confirming = progress.seen is Seen.REVERSED and step.calls > 0
+    confirming = progress.seen is Seen.REVERSED and _reads_can_confirm(step)
     if confirming and progress.lasted:
         series = f"Every read for {terms.settle:g} s" if terms.settle else "A read"
         detail = f"{series} after the reverse call showed the change gone."
@@ -79,19 +79,25 @@ def _next_for_external(step: StepState, now: float) -> Next:
         wants_call = False  # The last call was accepted, and may yet take effect.
     deadline = _deadline(step)
     # Past the deadline, a series that is under way may finish, and a first call is still made.
-    if progress.final and not confirming and not (wants_call and progress.called_at is None):
+    owed = wants_call and (progress.called_at is None or progress.seen is Seen.REVERSED)
+    if progress.final and not confirming and not owed:
         return _unconfirmed(step)
     if progress.not_before > max(now, deadline):
         return _unconfirmed(step) if now >= deadline else deadline
 
     if wants_call:
-        kind, due = CommandKind.UNDO, now
+        kind, due = CommandKind.UNDO, now if progress.postponed is None else _next_poll(step)
     elif progress.postponed is not None and not progress.writes_stopped and step.method is not Method.EXTERNAL:
         kind, due = CommandKind.UNDO, _next_poll(step)
     else:
         kind, due = CommandKind.PROBE, _next_read(step, confirming)
     due = max(due, progress.not_before)
     return _command(step, kind, now) if now >= due else due
+
+
+def _reads_can_confirm(step: StepState) -> bool:
+    """Not before a call, since the change itself may not be visible yet, nor before a worker has looked for rivals."""
+    return step.calls > 0 and (step.progress.unrivalled or step.intent.resource is None)
 
 
 def _wants_call(step: StepState) -> bool:
@@ -102,8 +108,7 @@ def _wants_call(step: StepState) -> bool:
     if progress.writes_stopped:
         return False
     if progress.seen is Seen.REVERSED:
-        # The change itself may not be visible yet.
-        return step.calls == 0
+        return not _reads_can_confirm(step)
     return progress.seen is Seen.APPLIED and (progress.called_at is None or progress.ripe)
 
 

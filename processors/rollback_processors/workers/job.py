@@ -80,9 +80,11 @@ class Job:
     async def _undo(self, step: Step, host: Host) -> UndoReported:
         command = self.command
         reads = command.method in (Method.SNAPSHOT, Method.PROBE)
-        if reads:
+        obstacle = self._other_runs_step()
+        if reads and obstacle is None:
             self._before = await self._read(step, host)
-        obstacle = self._other_runs_step() or self._reason_to_skip()
+            # Again, since on Kafka another process's step can reach our copy of the log meanwhile.
+            obstacle = self._other_runs_step() or self._reason_to_skip()
         if obstacle is not None:
             return obstacle
         await self._end_watches(host)

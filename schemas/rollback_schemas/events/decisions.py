@@ -22,6 +22,7 @@ class StepAbandoned(Payload):
 
     TYPE = "rollback.step.abandoned"
     step: StepNumber
+    silent: bool = Field(default=False, description="The agent's lease had lapsed: it died, froze or was cut off.")
 
 
 class CommandIssued(Payload):

@@ -2,6 +2,7 @@
 
 import pytest
 
+from rollback_processors.views import command_of
 from rollback_schemas import events
 from tests.support.story import EXTERNAL, FILE, Story, failed_with
 
@@ -127,6 +128,54 @@ def test_rule_6_waiting_for_a_newer_runs_rollback_is_bounded():
     for _ in range(2):
         assert story.undo(1, "postponed") + story.next_timer() == ["undo 1"]
     assert story.undo(1, "postponed") == ["conflict 1"]
+
+
+def failed_on_a_resource(**terms):
+    story = Story()
+    story.step(EXTERNAL, resource="quota", terms=terms)
+    story.fail()
+    return story
+
+
+def test_rule_6_a_postponed_undo_is_not_asked_for_again_at_once():
+    story = failed_on_a_resource()
+    assert story.undo(1, "postponed", before="applied") == []
+    assert (story.next_timer(), story.elapsed) == (["undo 1"], 4)
+
+
+@pytest.mark.parametrize("confirm_within", [100, 5], ids=["in time", "past the deadline"])
+def test_rule_5_after_a_lost_worker_reads_count_only_once_another_has_looked_for_newer_steps(confirm_within):
+    story = failed_on_a_resource(settle=0, confirm_within=confirm_within)
+    story.claim(1)
+    assert story.next_timer() == ["expired 1"]
+    assert story.poll(1, "reversed") == ["undo 1"]
+    assert story.undo(1, "skipped", before="reversed") == ["reversed 1"]
+
+
+def test_rule_5_a_newer_step_that_hides_our_change_does_not_confirm_it():
+    story = failed_on_a_resource()
+    story.claim(1)
+    story.next_timer()
+    assert story.poll(1, "reversed") == ["undo 1"]
+    for _ in range(3):
+        assert story.undo(1, "postponed", before="reversed") + story.next_timer() == ["undo 1"]
+    # The series begins again, since the newer step's undo may have put our change back.
+    assert story.undo(1, "skipped", before="reversed") == []
+    assert story.poll(1, "applied") == ["undo 1"]
+
+
+@pytest.mark.parametrize(("renews", "expected"), [(True, ("new",)), (False, ())], ids=["slow", "frozen"])
+def test_rule_6_a_snapshot_from_an_agent_that_was_frozen_is_not_taken_for_its_work(renews, expected):
+    story = Story(lease=10)
+    story.step(FILE, None, method="snapshot", before="old", terms={"timeout": 15})
+    story.fail()
+    story.after(9)
+    if renews:
+        story.when(events.RunRenewed(owner="agent"))
+    assert story.next_timer() == ["abandoned 1", "undo 1"]
+    story.finish(1, expected=("new",))
+    step = story.state.steps[1]
+    assert command_of(story.state, step, step.command).expected == expected
 
 
 def test_rule_7_retries_are_bounded_and_back_off():
