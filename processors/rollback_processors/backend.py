@@ -33,8 +33,8 @@ class Taker(Protocol):
     def claim(self, command: Command) -> Event:
         """The event that must count before an undo command may be started."""
 
-    def start(self, command: Command, on_done: Callable[[], None] | None = None) -> None:
-        """Carry out a command. `on_done` is called once its answer is in the log."""
+    def start(self, command: Command, claim: Event | None, on_done: Callable[[], None] | None = None) -> None:
+        """Carry out a probe, or an undo whose claim has counted. `on_done` is called once its answer is in the log."""
 
 
 class Backend(Journal):

@@ -48,8 +48,8 @@ class MemoryBackend(Backend):
         """Append the events, and decide whatever is due."""
         with self._lock:
             turn = self._engine.turn([(event, encode(event)) for event in events])
-            for taker, command in turn.deliveries:
-                taker.start(command)
+            for taker, command, claim in turn.deliveries:
+                taker.start(command, claim)
             self._announce(turn.changes)
             return turn.receipts
 
@@ -83,7 +83,7 @@ class QueuedWorker(Fitting):
     def room(self, action: str) -> int:
         return 2**31
 
-    def start(self, command: Command, on_done: Callable[[], None] | None = None) -> None:
+    def start(self, command: Command, claim: Event | None, on_done: Callable[[], None] | None = None) -> None:
         self.queue.append(command)
 
     def do_next(self) -> None:

@@ -105,13 +105,14 @@ class _Replica(SimulatedBackend):
         self.process.sleep(self._faults.latency() + self._random.choice([0, _PATIENCE_SECONDS]))
         while self.queries.select("SELECT 1 FROM commands WHERE id = ?", command.id):
             with suppress(LedgerUnavailable):
-                if command.kind == CommandKind.PROBE or self._claim(command):
-                    self._taker.start(command)
+                claim = None if command.kind == CommandKind.PROBE else self._taker.claim(command)
+                if claim is None or self._holds(claim):
+                    self._taker.start(command, claim)
                 return
 
-    def _claim(self, command):
+    def _holds(self, claim):
         asked_at = self.process.now()
-        counted = self.append(self._taker.claim(command)).result().refusal is None
+        counted = self.append(claim).result().refusal is None
         return counted and self.process.now() - asked_at <= self._taker.lease
 
     def _follow(self):

@@ -108,8 +108,8 @@ class _Backend(SimulatedBackend):
                 if other is not self:
                     other.bell.ring(_NOTICE_SECONDS)
             self._faults.at_write()
-        for taker, command in turn.deliveries:
-            taker.start(command)
+        for taker, command, claim in turn.deliveries:
+            taker.start(command, claim)
         for (event, outcome), receipt in zip(waiting, turn.receipts, strict=True):
             if self._faults.strike("duplicate"):
                 self.process.scheduler.after(self._faults.latency(), lambda again=event: self._send_again(again))

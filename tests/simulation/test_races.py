@@ -1,8 +1,15 @@
 """Interleavings that are too rare for a few hundred seeds to be sure of meeting."""
 
+import pytest
+
 from rollback_ledger import Catalog, Seen
 from rollback_ledger.testing import MemoryLedger
+from rollback_processors.workers import Worker
+from rollback_processors.workers.job import Job
+from tests.simulation.history import UNDO
+from tests.simulation.scheduler import this_process
 from tests.simulation.test_core_properties import Walk
+from tests.simulation.test_simulation import OneRun
 from tests.support.helpdesk import Helpdesk, failing
 
 
@@ -55,3 +62,21 @@ def test_a_newer_runs_value_is_no_conflict_while_that_run_is_being_undone():
         ledger.rollback("older")
         statuses = [ledger.wait(run_id).status for run_id in ("older", "newer")]
     assert (statuses, quota) == (["rolled_back"] * 2, [10])
+
+
+@pytest.mark.parametrize("seed", [0, 1], ids=["sqlite style", "kafka style"])
+def test_a_worker_that_froze_between_its_claim_and_its_start_makes_no_call(seed, monkeypatch):
+    start, thawed_at = Worker.start, []
+
+    def start_late(worker, command, *rest):
+        if not thawed_at:
+            thawed_at.append(this_process().now() + 30)
+            this_process().freeze(30)
+            this_process().sleep(0)
+        start(worker, command, *rest)
+
+    monkeypatch.setattr(Worker, "start", start_late)
+    monkeypatch.setattr(Job, "_reason_to_skip", lambda job: None)  # So that only the claim can stop it.
+    simulation = OneRun(seed, kinds=[])
+    assert simulation.run().violations == []
+    assert [call.step for call in simulation.world.truth.calls if call.by == UNDO] == ["run:2", "run:1"]

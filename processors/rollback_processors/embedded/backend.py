@@ -129,8 +129,8 @@ class EmbeddedBackend(Backend):
                 self._scan_at = now + _SCAN_SECONDS
             if engine.backlog:
                 self._scan_at = min(self._scan_at, now + _POLL_SECONDS)
-            for taker, command in turn.deliveries:
-                taker.start(command)
+            for taker, command, claim in turn.deliveries:
+                taker.start(command, claim)
         for (_, _, future), receipt in zip(waiting, turn.receipts, strict=True):
             future.set_result(receipt)
         self._announce(turn.changes, turn.watched)

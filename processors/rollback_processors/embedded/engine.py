@@ -30,10 +30,16 @@ _GRACE_SECONDS = 1.0
 """After a start or a freeze, agents renew and workers claim for this long before any deadline fires."""
 
 
+class Delivery(NamedTuple):
+    taker: Taker
+    command: Command
+    claim: Event | None
+
+
 class Turn(NamedTuple):
     receipts: list[Receipt]
     changes: list[Change]
-    deliveries: list[tuple[Taker, Command]]
+    deliveries: list[Delivery]
     """To be started now that the turn has committed."""
     watched: dict[str, RunState]
 
@@ -93,11 +99,11 @@ class Engine:
     def _plan(self, batch: Batch, run_id: str, now: float) -> float:
         return batch.advance(run_id, Moment(now, self._deadlines_from or 0.0))
 
-    def _hand_out(self, batch: Batch, now: float, scan: bool) -> list[tuple[Taker, Command]]:
+    def _hand_out(self, batch: Batch, now: float, scan: bool) -> list[Delivery]:
         if not self.takers:
             return []
         self.backlog = self.backlog and not scan
-        deliveries: list[tuple[Taker, Command]] = []
+        deliveries: list[Delivery] = []
         given: set[str] = set()
         load: Counter[tuple[int, str]] = Counter()
         fresh = [command for change in batch.changes if change.after.sets.active for command in change.commands()]
@@ -114,12 +120,13 @@ class Engine:
             for command in chain(waiting, fresh):
                 if command.id not in given and command.app == taker.app and has_room(command):
                     given.add(command.id)
-                    if command.kind == CommandKind.PROBE:
+                    claim = None if command.kind == CommandKind.PROBE else taker.claim(command)
+                    if claim is None:
                         batch.hide_command(command.run_id, command.step, command.id, now + taker.lease)
-                    elif batch.append(taker.claim(command), now).refusal is not None:
+                    elif batch.append(claim, now).refusal is not None:
                         continue
                     load[index, command.action] += 1
-                    deliveries.append((taker, command))
+                    deliveries.append(Delivery(taker, command, claim))
         return deliveries
 
     def _waiting(self, batch: Batch, taker: Taker, now: float, wanted: Callable[[Need], bool]) -> Iterator[Command]:

@@ -161,20 +161,21 @@ class Dispatcher:
         if self._stopping.is_set() or not has_room or self._waiting.pop(command.id, None) is None:
             return
         if command.kind != CommandKind.UNDO:
-            self._run(command)
+            self._run(command, None)
             return
+        claim = self._taker.claim(command)
         claimed: Future[Receipt] | None = None
         with suppress(LedgerError):
-            claimed = self._append(self._taker.claim(command))
+            claimed = self._append(claim)
         if claimed is None:
             self._waiting[command.id] = offer
             return
         offer.claim_sent = True
         self._claiming[command.id] = offer
         self._claims[command.action] += 1
-        claimed.add_done_callback(partial(self._claimed, command, monotonic()))
+        claimed.add_done_callback(partial(self._claimed, command, claim, monotonic()))
 
-    def _claimed(self, command: Command, asked_at: float, claimed: Future[Receipt]) -> None:
+    def _claimed(self, command: Command, claim: Event, asked_at: float, claimed: Future[Receipt]) -> None:
         with self._lock:
             self._claims[command.action] -= 1
             self._lock.notify_all()
@@ -185,8 +186,8 @@ class Dispatcher:
                 # It may not have been written, or may have lapsed. Another claim tells.
                 self._waiting[command.id] = offer
             elif claimed.result().refusal is None:
-                self._run(command)
+                self._run(command, claim)
 
-    def _run(self, command: Command) -> None:
+    def _run(self, command: Command, claim: Event | None) -> None:
         self._running.add(command.id)
-        self._taker.start(command, partial(self._running.discard, command.id))
+        self._taker.start(command, claim, partial(self._running.discard, command.id))

@@ -15,15 +15,12 @@ from rollback_processors.workers.job import Abandoned, Job
 from rollback_producers.threads import HandlerThreads
 from rollback_producers.waiting import Waits, complete
 from rollback_schemas.envelope import Event
-from rollback_schemas.vocabulary import CommandKind
 
 Work = Callable[[], Coroutine[Any, Any, None]]
 
 
 class Running(ABC):
-    def __init__(
-        self, job: Job, waits: Waits, threads: HandlerThreads, lease: float, on_done: Callable[[], None] | None
-    ) -> None:
+    def __init__(self, job: Job, waits: Waits, threads: HandlerThreads, on_done: Callable[[], None] | None) -> None:
         self.job = job
         self.waits = waits
         self.on_done = on_done
@@ -32,9 +29,8 @@ class Running(ABC):
         self.call_deadline = NEVER
         self.answer: Event | None = None
         self.resend_at = NEVER
-        is_undo = job.command.kind == CommandKind.UNDO
-        self.held_until = monotonic() + lease if is_undo else NEVER
-        self.renew_at = monotonic() + lease / 3 if is_undo else NEVER
+        self.held_until = self.renew_at = NEVER
+        """Of its claim. A probe has none."""
         self._threads = threads
 
     @abstractmethod

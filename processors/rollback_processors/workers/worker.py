@@ -74,12 +74,16 @@ class Worker(Fitting):
     def room(self, action: str) -> int:
         return _JOBS_PER_ACTION - self._load[action]
 
-    def start(self, command: Command, on_done: Callable[[], None] | None = None) -> None:
+    def start(self, command: Command, claim: Event | None, on_done: Callable[[], None] | None = None) -> None:
         job = self.job(command)
         if job.action.undoes_without_blocking:
-            running: Running = OnLoop(job, self._suspending, self._threads, self.lease, on_done)
+            running: Running = OnLoop(job, self._suspending, self._threads, on_done)
         else:
-            running = OnThread(job, self._blocking, self._threads, self.lease, on_done)
+            running = OnThread(job, self._blocking, self._threads, on_done)
+        if claim is not None:
+            # The lease runs from the claim, since this process may have been frozen while that was committed.
+            claimed_at = monotonic() - max(0.0, self._author.clock.now() - claim.time.timestamp())
+            running.held_until, running.renew_at = claimed_at + self.lease, claimed_at + self.lease / 3
         with self._lock:
             self._running.add(running)
             self._load[command.action] += 1
