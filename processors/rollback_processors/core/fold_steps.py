@@ -2,7 +2,7 @@
 
 from rollback_processors.core import fold_cases, timing
 from rollback_processors.core.fold_runs import require_in_time, require_owner, require_running
-from rollback_processors.core.state import AWAITING_VERDICT, Progress, Refused, RunState, StepState, replace
+from rollback_processors.core.state import ANSWERED, AWAITING_VERDICT, Progress, Refused, RunState, StepState, replace
 from rollback_schemas import events
 from rollback_schemas.envelope import Event
 from rollback_schemas.vocabulary import CaseOutcome, CaseReason, Method, Reversibility, RunStatus, StepStatus, known
@@ -71,6 +71,7 @@ def _after_late_result(step: StepState, outcome: StepStatus, event: Event) -> St
         progress=Progress(),
         calls=0,
         watch_until=None,
+        overtaken=step.reused or (step.status in ANSWERED and step.intent.resource is not None),
         reused=False,
         drifted=False,
         retractions=step.retractions + retracted,

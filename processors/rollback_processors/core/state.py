@@ -117,6 +117,8 @@ class StepState(Struct, frozen=True, gc=False):
     case: CaseState | None = None
     watch_until: float | None = None
     reused: bool = False
+    overtaken: bool = False
+    """Its result came after others had been at its resource, so the state recorded before it is out of date."""
     check_wanted: bool = False
     drifted: bool = False
     retractions: int = 0

@@ -20,6 +20,9 @@ def hand_over(step: StepState, reason: CaseReason, detail: str) -> Verdict:
 def verdict_from_prior_state(step: StepState) -> Verdict | None:
     """Some steps must not be undone at all, because of how things stood before the action."""
     intent = step.intent
+    if step.overtaken:
+        detail = "Its result came after others had used the resource, so an undo might bring back what they removed."
+        return hand_over(step, CaseReason.CONFLICT, detail)
     if not step.can_probe or intent.prior in (None, Seen.REVERSED):
         after = step.finish.expected if step.finish else ()
         if step.reversibility is Reversibility.FILE_STATE and step.can_probe and after == (intent.before,):

@@ -98,6 +98,21 @@ def test_rule_9_a_shipment_that_turns_out_to_have_happened_reopens_its_waived_ca
     assert story.finish(1) == ["irreversible 1"]
 
 
+def test_rule_9_a_late_result_is_not_undone_over_an_older_step_that_was_reversed_since():
+    story = Story()
+    story.step(EXTERNAL, resource="quota")
+    story.step(EXTERNAL, None, resource="quota")
+    story.fail()
+    assert story.next_timer() == ["abandoned 2", "undo 2"]
+    assert story.reverse_and_confirm(2) == ["reversed 2", "undo 1"]
+    story.when(events.ResourceReused(step=2, by="run:1"))
+    assert story.reverse_and_confirm(1) == ["reversed 1"]
+    # Restoring what step 2 found would put step 1's change back.
+    assert story.finish(2) == ["conflict 2"]
+    assert story.when(events.CaseRetried(step=2, by="someone")) == ["conflict 2"]
+    assert story.statuses() == ["reversed", "needs_human"]
+
+
 def test_rule_9_a_late_not_applied_withdraws_the_case():
     story = abandoned(SHIPMENT)
     assert story.finish(1, "not_applied") == []
