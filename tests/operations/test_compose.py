@@ -17,7 +17,7 @@ import yaml
 from tests.support.metrics import free_port, scrape
 from tests.support.prometheus import DEPLOY, Prometheus, eventually, numbers_in
 from tests.support.tools import COMMAND, ROOT, require
-from tests.support.waiting import PATIENCE
+from tests.support.waiting import PATIENCE, until
 
 LASTING = ("simulators", "processor", "worker", "poller", "server")
 METRICS_PORT = 9464
@@ -127,7 +127,8 @@ def test_the_services_roll_the_demo_back_and_prometheus_agrees_across_a_rebalanc
     eventually(lambda: prometheus.query(by_scope, "scope") == {("partition",): expected[0].total()})
     eventually(lambda: len(partitions_of("second processor")) == 6 and prometheus.numbers() == expected)
     eventually(lambda: prometheus.query("sum(ledger:rollback_ledger_dead_letters:total)") == {(): 0})
-    assert prometheus.query("max(max_over_time(ledger:rollback_ledger_verdicts:increase1h[10m]))") == {(): 0}
+    highest_increase = "max(max_over_time(ledger:rollback_ledger_verdicts:increase1h[10m]))"
+    assert until(lambda: prometheus.query(highest_increase)) == {(): 0}
 
     with closing(kafka.cluster.producer()) as producer:
         producer.send(kafka.topics.events, key=b"run", value=b"not json").get(PATIENCE)

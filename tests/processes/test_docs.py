@@ -48,3 +48,10 @@ def test_every_link_has_its_file_and_heading(page):
 
 def test_every_exported_name_loads():
     assert [name for name in rollback_ledger.__all__ if not hasattr(rollback_ledger, name)] == []
+
+
+def test_ci_installs_every_program_that_a_test_requires():
+    sources = "".join(file.read_text() for file in (ROOT / "tests").rglob("*.py"))
+    required = set(re.findall(r'\brequire\("([\w-]+)"', sources))
+    assert "java" in required
+    assert required <= set(re.findall(r"\bneed ([\w-]+) ", (ROOT / ".ci" / "run").read_text()))
