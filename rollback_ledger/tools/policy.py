@@ -4,8 +4,7 @@ import os
 import re
 import tomllib
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
-from functools import partial
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -64,11 +63,11 @@ def _read(file: Path) -> str:
         data = file.read_bytes()
     except OSError as error:
         raise ValueError(f"the policy file cannot be read: {error.strerror}") from None
-    # Older Windows editors save in a local code page.
-    for decode in (decode_text, partial(str, encoding="cp1252")):
-        with suppress(UnicodeDecodeError):
-            return re.sub(r"\r\n?", "\n", decode(data))
-    raise ValueError("the file is not text in a known encoding. Save it as UTF-8")
+    try:
+        text = decode_text(data, fallback="cp1252")  # What older Windows editors save.
+    except UnicodeDecodeError:
+        raise ValueError("the file is not text in a known encoding. Save it as UTF-8") from None
+    return re.sub(r"\r\n?", "\n", text)
 
 
 def _with_known_keys(table: dict[str, Any], keys: Collection[str]) -> dict[str, Any]:

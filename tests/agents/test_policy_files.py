@@ -208,3 +208,10 @@ def test_a_probe_that_could_not_work_is_refused(tests, message):
 def test_a_worker_without_the_server_leaves_its_steps_to_others():
     assert load(PROBE % STATE).find("t", "stateful_external") is None
     assert load('server = ["node"]\n' + PROBE % STATE).find("t", "stateful_external") is not None
+
+
+def test_a_damaged_utf16_policy_is_not_read_as_a_code_page(tmp_path):
+    file = tmp_path / "cut.toml"
+    file.write_bytes('app = "helpdesk"'.encode("utf-16")[:-1])
+    with pytest.raises(DeclarationError, match="not text in a known encoding"):
+        load_policy(file)
