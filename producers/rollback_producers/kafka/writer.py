@@ -22,7 +22,7 @@ Done = Callable[[BaseException | None], None]
 """Gets `None` once every in-sync replica has the record. After an error, it may or may not have been written."""
 
 _LINGER_SECONDS = 0.05
-"""The longest that the producer holds a record back, and that a slow partition holds up the next group."""
+"""The longest that the producer holds a record back, and that each slow batch holds up the next group."""
 _BUSY_RECORDS = 4
 _SECONDS_BETWEEN_BUSY_GROUPS = 0.015
 
