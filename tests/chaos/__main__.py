@@ -71,7 +71,7 @@ def experiment(options, folder):
         fleet.stop()
 
         backend.sync()
-        account = account_of(backend.queries, backend.rebuild, written_times(backend.queries) if kafka else None)
+        account = account_of(backend.queries, backend.rebuild, written_times(backend.queries))
         violations, limits = judge(outside.truth, account)
         if unstarted:
             violations.append(Violation("too slow", f"{unstarted} runs were never started"))
@@ -137,7 +137,7 @@ def _thaws_at(member):
 
 
 def written_times(queries):
-    """A replica gets an event some time after it was written, so go by the authors, who share this machine's clock."""
+    """Arrival times are on a scale of their own, so go by the authors, who share this machine's clock."""
     times, latest = {}, {}
     for position, run_id, _, body in queries.events():
         times[position] = latest[run_id] = max(decode_stored(body).time.timestamp(), latest.get(run_id, 0) + 1e-6)

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from rollback_ledger import Ledger, LedgerError
 from tests.chaos.outside import RemoteWorld, ask
-from tests.simulation.world import App
+from tests.simulation.app import App
 
 LEASE = 5
 _THREADS = 6

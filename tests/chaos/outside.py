@@ -10,9 +10,8 @@ import time
 from collections import defaultdict
 from contextlib import suppress
 
-from rollback_ledger import current_step
+from tests.simulation.app import SETTLE
 from tests.simulation.history import ACTION, OUTSIDER, UNDO, Call, Read, Step, Truth, Write
-from tests.simulation.world import SETTLE
 
 SOCKET = "outside.sock"
 _MISHAP_RATE = 0.03
@@ -20,7 +19,7 @@ _MISHAP_RATE = 0.03
 
 class Outside:
     def __init__(self, runs, seed):
-        self.truth = Truth()
+        self.truth = Truth(longest_lag=SETTLE)
         self.runs_left = runs
         self.lock = threading.Lock()
         self._random = random.Random(seed)
@@ -55,10 +54,12 @@ class Outside:
     def completed(self, run_id):
         self.truth.told_completed[run_id] = time.time()
 
-    def call(self, by, step_id, caller, key, undoable, editable):
+    def call(self, by, step_id, caller, key, traits):
         if by == ACTION:
-            self.truth.steps[step_id] = Step(step_id, key, undoable)
-            self._editable = [*self._editable[-50:], key] if editable else self._editable
+            step = self.truth.steps[step_id] = Step(step_id, key, **traits)
+            # A plain undo reads nothing first, so its thing is left alone by others.
+            if step.undoable and step.readable:
+                self._editable = [*self._editable[-50:], key]
         self.truth.calls.append(Call(time.time(), by, step_id, caller))
         return len(self.truth.calls) - 1
 
@@ -98,18 +99,15 @@ def ask(method, *arguments):
 class RemoteWorld:
     """What the simulation's app calls, in the agents and workers."""
 
-    def act(self, key, value, *, undoable=True, local=False):
-        step = current_step()
-        # A plain undo reads nothing first, so its thing is left alone by others.
-        call = ask("call", ACTION, step.id, _caller(), key, undoable, undoable and step.action != "append_line")
+    def act(self, who, key, value, *, local=False, undoable=True, **traits):
+        call = ask("call", ACTION, who.step, _caller(), key, {"undoable": undoable, **traits})
         self._write(call, key, value, droppable=False)
 
-    def undo(self, step, value, *, local=False, checked=True):
-        key = step.args["key"]
-        self._write(ask("call", UNDO, step.id, _caller(), key, True, False), key, value, droppable=checked)
+    def undo(self, who, key, value, *, local=False, checked=True):
+        self._write(ask("call", UNDO, who.step, _caller(), key, {}), key, value, droppable=checked)
 
-    def read(self, step_id, key, *, local=False):
-        return ask("read", step_id, _caller(), key, local)
+    def read(self, who, key, *, local=False):
+        return ask("read", who.step, _caller(), key, local)
 
     def _write(self, call, key, value, droppable):
         # The pauses widen the windows on either side of the effect, for a signal to fall into.

@@ -52,11 +52,14 @@ def replay(seed):
 def _story(simulation):
     truth, queries = simulation.world.truth, simulation.log.queries
     changes = {change.position: change for row in queries.runs(limit=-1) for change in queries.timeline(row.run_id)}
-    for position, run_id, arrived_at, body in queries.events():
+    for position, run_id, _, body in queries.events():
         event = decode_stored(body)
         data = event.data.model_dump(mode="json", exclude_defaults=True, exclude={"terms", "owner", "idempotency_key"})
         refusal = changes[position].after.refusal if position in changes else None
-        yield arrived_at, f"{run_id} {event.type} {data}" + (f" REFUSED: {refusal}" if refusal else "")
+        yield (
+            simulation.log.written_at[position],
+            f"{run_id} {event.type} {data}" + (f" REFUSED: {refusal}" if refusal else ""),
+        )
     for call in truth.calls:
         yield call.time, f"* {call.step} {call.by} called by {call.caller}"
     for read in truth.reads:

@@ -13,10 +13,9 @@ from tests.simulation.history import (
 )
 
 
-def account_of(queries, rebuild, true_time=None):
-    """`true_time` maps a position in the log to when it was written. By default that is its arrival time."""
+def account_of(queries, rebuild, true_time):
+    """`true_time` maps a position in the log to when it was written, on the clock of the true history."""
     account = Account()
-    true_time = true_time or {position: arrived_at for position, _, arrived_at, _ in queries.events()}
     for row in queries.runs(limit=-1):
         account.runs[row.run_id] = str(row.status)
         for change in queries.timeline(row.run_id):
@@ -34,12 +33,18 @@ def account_of(queries, rebuild, true_time=None):
 
 
 def state_of(queries):
-    """All that a store keeps, less the timers, which are set anew by whoever decides. Reports are never kept."""
+    """All that a store keeps, by run. Timers are set anew by whoever decides, and positions differ between copies."""
+    select = queries.select
     return {
-        "runs": queries.runs(limit=-1),
-        "steps": queries.select("SELECT * FROM steps ORDER BY run_id, number"),
-        "commands": queries.select("SELECT run_id, number, id FROM commands ORDER BY run_id, number"),
-        "case feed": queries.select("SELECT * FROM case_feed ORDER BY position, number"),
+        row.run_id: {
+            "run": row._replace(position=0),
+            "steps": select("SELECT * FROM steps WHERE run_id = ? ORDER BY number", row.run_id),
+            "commands": select("SELECT number, id FROM commands WHERE run_id = ? ORDER BY number", row.run_id),
+            "case feed": [
+                entry[1:] for entry in select("SELECT * FROM case_feed WHERE run_id = ? ORDER BY 1, 2", row.run_id)
+            ],
+        }
+        for row in queries.runs(limit=-1)
     }
 
 

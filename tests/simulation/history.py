@@ -64,6 +64,17 @@ class Step(NamedTuple):
     id: str
     resource: str
     undoable: bool
+    settle: float = 0.0
+    independent: bool = False
+    """Its undo may run beside those of its independent neighbours on other resources."""
+    readable: bool = True
+    """It has a probe or a snapshot."""
+    blind: bool = False
+    """Its handlers look at something else than the action wrote."""
+    needs_result: bool = False
+    """Its handlers find what the action wrote by its result alone."""
+    learns_effect: bool = False
+    """An external snapshot with no `expect`, so the ledger learns the effect by reading, even after the result."""
 
     @property
     def run(self) -> str:
@@ -84,7 +95,9 @@ class Truth:
     told_completed: dict[str, float] = field(default_factory=dict)
     """When each agent was told that its run had completed."""
     calm_from: float = float("inf")
-    """From when no more faults were injected."""
+    """From when nothing kept the ledger from reading and deciding in time."""
+    longest_lag: float = 0.0
+    """The oldest state that a read could show, in seconds."""
 
 
 @dataclass
@@ -92,6 +105,7 @@ class Account:
     """The ledger's side, taken once it has gone quiet."""
 
     said: list[Said] = field(default_factory=list)
+    """Each run's are in the order of the log."""
     runs: dict[str, str] = field(default_factory=dict)
     """Each run's last status."""
     completed: set[str] = field(default_factory=set)

@@ -11,11 +11,12 @@ from rollback_processors.workers import worker as worker_module
 from rollback_producers.errors import LedgerUnavailable
 from rollback_producers.journal import Author
 from rollback_producers.leases import Lease, Leases
+from rollback_producers.run import Past, Run
 from rollback_producers.session import Session
-from rollback_producers.waiting import Blocking
+from rollback_producers.waiting import Blocking, Suspending
 from rollback_schemas.events import Confirmation
+from tests.simulation.app import Who, look_up, seen
 from tests.simulation.scheduler import this_process
-from tests.simulation.world import seen
 
 LEASE = 6.0
 _TICK_SECONDS = 0.5
@@ -26,7 +27,7 @@ def simulated_runtime():
     """The worker reads the virtual clock, and sets of objects iterate in an order that the seed fixes."""
     with ExitStack() as stack:
         for module in (worker_module, hosts):
-            stack.enter_context(patch.object(module, "monotonic", lambda: this_process().now()))
+            stack.enter_context(patch.object(module, "monotonic", lambda: this_process().monotonic()))
         stack.enter_context(patch.object(hosts.Running, "__hash__", _hash_by(lambda self: self.job.command.id)))
         stack.enter_context(patch.object(Lease, "__hash__", _hash_by(lambda self: self.owner)))
         stack.enter_context(patch.object(logging.getLogger("rollback_ledger"), "handle", _raise_errors))
@@ -68,8 +69,8 @@ class Host:
     def __init__(self, process, backend, catalog, site):
         self.process, self.backend = process, backend
         self.author = author = Author("simulation", process, token=process.name)
-        waits = Blocking(process, process)
-        self.session = Session(catalog.name, catalog.find, backend, author, site, Leases(LEASE, author), waits, waits)
+        waits = Blocking(process, process), Suspending(process, process)
+        self.session = Session(catalog.name, catalog.find, backend, author, site, Leases(LEASE, author), *waits)
         worker = worker_module.Worker(catalog, backend, author, site, process, lease=LEASE)
         worker.name, worker._stopped = process.name, _NeverSet()
         backend.serve(worker)
@@ -80,13 +81,21 @@ class Host:
         with suppress(LedgerUnavailable):
             self.backend.append(self.author.event(run_id, data)).result()
 
+    def resume(self, run_id):
+        def past():
+            self.backend.sync()
+            steps = self.backend.queries.state(run_id).steps
+            return Past(max(steps, default=0), [step.intent for step in steps.values() if step.status == "deferred"])
+
+        return Run(self.session, run_id, past=past)
+
     def poll_from_outside(self, world):
         """Stands for a poller in another language, which answers the probes of `probe=EXTERNAL`."""
         taken = set()
 
         def answer(command):
             try:
-                reading = seen(world.read(command.step_id, command.args["key"]))
+                reading = seen(world.read(Who(command.step_id, command.action), look_up(command)))
             except Exception:
                 reading = "unknown"
             self.say(command.run_id, Confirmation(step=command.step, command=command.id, seen=reading))

@@ -1,10 +1,11 @@
-"""A log with no conditional append, in one partition. Each process follows it into a store of its own.
+"""A log with no conditional append, in partitions by run id. Each process follows them into a store of its own.
 
-Processors only propose. Their proposals travel, so they can arrive late, twice or from a zombie.
+Each processor sees one partition, and only proposes. Proposals travel, so they can arrive late, twice or from a zombie.
 """
 
 from contextlib import suppress
 from functools import partial
+from zlib import crc32
 
 from rollback_processors.core import Moment
 from rollback_processors.store import Queries, Store
@@ -18,6 +19,7 @@ from tests.simulation.sqlite_style import SimulatedBackend
 _ASK_AGAIN_SECONDS = 2.0
 _GRACE_SECONDS = 3.0
 _PATIENCE_SECONDS = 0.5
+_LONGEST_NAP_SECONDS = 10.0
 
 
 class KafkaLog:
@@ -25,19 +27,25 @@ class KafkaLog:
 
     def __init__(self, simulation):
         self.faults, self.scheduler, self.random = simulation.faults, simulation.scheduler, simulation.random
-        self.processors = 1 + self.faults.strike("zombie processor")
-        self.topic = []
+        self.partitions = [[] for _ in range(self.random.choice([1, 2, 3, 3]))]
+        self.processors = len(self.partitions) + self.faults.strike("zombie processor") * len(self.partitions)
+        self.written_at = {}
+        """The true time of each position in the store that has all partitions, in the order of landing."""
         self.replicas = []
         self._store = Store(Database(None))
         self.queries = Queries(self._store.database)
 
-    def connect(self, process, decides=False):
-        replica = (_Processor if decides else _Replica)(self, process)
-        self.replicas = [*(other for other in self.replicas if other.process.alive), replica]
-        return replica
+    def connect(self, process):
+        return self._follow(_Replica(self, process, range(len(self.partitions))))
+
+    def start_processor(self, number, process):
+        self._follow(_Processor(self, process, [number % len(self.partitions)]))
+
+    def partition_of(self, run_id):
+        return crc32(run_id.encode()) % len(self.partitions)
 
     def produce(self, *events):
-        """Events that are sent together keep their order. False if they were lost."""
+        """Events that are sent together are of one run, and keep their order. False if they were lost."""
         self.faults.at_write()
         if self.faults.strike("lost write"):
             return False
@@ -47,32 +55,62 @@ class KafkaLog:
         return True
 
     def account(self):
-        account = account_of(self.queries, self._store.rebuild)
+        account = account_of(self.queries, self._store.rebuild, self.written_at)
+        whole = state_of(self.queries)
         for replica in self.replicas:
-            account.copies[f"the replica of {replica.process.name}"] = state_of(replica.queries)
+            unseen = {run: state for run, state in whole.items() if self.partition_of(run) not in replica.offsets}
+            account.copies[f"the replica of {replica.process.name}"] = unseen | state_of(replica.queries)
         return account
 
+    def _follow(self, replica):
+        self.replicas = [*(other for other in self.replicas if other.process.alive), replica]
+        return replica
+
     def _land(self, events):
-        self.topic += events
+        number = self.partition_of(events[0].subject)
+        self.partitions[number] += events
         with self._store.transaction() as batch:
             for event in events:
                 batch.append(event, self.scheduler.now)
+        self.written_at.update((change.position, self.scheduler.now) for change in batch.changes)
         for replica in self.replicas:
-            replica.bell.ring(self.faults.latency())
+            if number in replica.offsets:
+                replica.fetch(number)
 
 
 class _Replica(SimulatedBackend):
-    def __init__(self, log, process):
+    def __init__(self, log, process, partitions):
         super().__init__()
         self.process, self.bell = process, Bell()
         self._log, self._faults, self._random = log, log.faults, log.random
         self._store = Store(Database(None))
         self.queries = Queries(self._store.database)
-        self._offset = 0
+        self.offsets = dict.fromkeys(partitions, 0)
+        self._fetched = self._ends()
+        self._stalled_until = dict.fromkeys(partitions, 0.0)
         self._awaited = {}
+        self._syncing = []
         self._taker = None
         self._fold()
         process.start(self._follow)
+
+    def fetch(self, number):
+        """What a partition holds now reaches this replica after a lag of its own."""
+        scheduler, end = self._log.scheduler, len(self._log.partitions[number])
+
+        def arrive():
+            self._fetched[number] = max(self._fetched[number], end)
+            self.bell.ring()
+
+        if self._faults.strike("partition lag"):
+            self._stalled_until[number] = scheduler.now + self._random.uniform(0.3, 4)
+        scheduler.after(max(self._faults.latency(), self._stalled_until[number] - scheduler.now), arrive)
+
+    def sync(self):
+        ends = self._ends()
+        self.process.sleep(self._faults.latency())
+        while any(self.offsets[number] < end for number, end in ends.items()):
+            self.process.wait(None, self._syncing.append)
 
     def append(self, event):
         """It resolves once the event has been read back, which is how its author learns whether it counted."""
@@ -111,36 +149,43 @@ class _Replica(SimulatedBackend):
                 return
 
     def _holds(self, claim):
-        asked_at = self.process.now()
+        asked_at = self.process.monotonic()
         counted = self.append(claim).result().refusal is None
-        return counted and self.process.now() - asked_at <= self._taker.lease
+        return counted and self.process.monotonic() - asked_at <= self._taker.lease
 
     def _follow(self):
         while True:
-            self.bell.wait(0.001 if self._offset < len(self._log.topic) else None)
+            self.bell.wait(0.001 if self.offsets != self._fetched else None)
             for change in self._fold():
                 for command in change.commands():
                     self._offer(command)
 
+    def _ends(self):
+        return {number: len(self._log.partitions[number]) for number in self.offsets}
+
     def _fold(self):
-        events, self._offset = self._log.topic[self._offset :], len(self._log.topic)
+        partitions = self._log.partitions
+        events = [event for n, offset in self.offsets.items() for event in partitions[n][offset : self._fetched[n]]]
+        self.offsets = dict(self._fetched)
         with self._store.transaction() as batch:
             receipts = [batch.append(event, self.process.now()) for event in events]
         for event, receipt in zip(events, receipts, strict=True):
             for outcome in self._awaited.pop((event.source, event.id), ()):
                 outcome.set_result(receipt)
+        while self._syncing:
+            self._syncing.pop(0)()
         return batch.changes
 
 
 class _Processor(_Replica):
-    """A second one stands for a replaced processor that has not noticed, and goes on deciding."""
+    """A second one on a partition stands for a replaced processor that has not noticed, and goes on deciding."""
 
     def _follow(self):
         clock, wake_at = self.process, 0.0
         deadlines_from = clock.now() + _GRACE_SECONDS
         while True:
-            behind = self._offset < len(self._log.topic)
-            self.bell.wait(0.001 if behind else min(max(0.001, wake_at - clock.now()), 60))
+            behind = self.offsets != self._fetched
+            self.bell.wait(0.001 if behind else min(max(0.001, wake_at - clock.now()), _LONGEST_NAP_SECONDS))
             changes = self._fold()
             moment, proposals = Moment(clock.now(), deadlines_from), []
             with self._store.transaction() as batch:

@@ -1,12 +1,15 @@
 """Processes and threads on a virtual clock. Blocking code runs in greenlets, one at a time, in a repeatable order."""
 
+import asyncio
 import heapq
 from concurrent.futures import Future
+from contextvars import Context
 from itertools import count
 
 from greenlet import getcurrent, greenlet
 
 from rollback_producers.clock import Clock
+from tests.simulation.event_loop import EventLoop
 
 EPOCH = 1_000_000.0
 
@@ -33,21 +36,30 @@ class Scheduler:
 
 
 class Process(Clock):
-    """Also its own clock, which is off by `skew`, and its own source of handler threads."""
+    """Also its own clock, which is its machine's, and its own source of handler threads and of an event loop."""
 
-    def __init__(self, scheduler, name, skew=0.0):
-        self.scheduler, self.name, self.skew = scheduler, name, skew
+    def __init__(self, scheduler, name, machine):
+        self.scheduler, self.name, self.machine = scheduler, name, machine
         self.alive = True
         self.frozen_until = 0.0
         self.on_death = lambda: None
         self._threads = {}
         self._serial = count(1)
+        self._loop = None
+        self._unbegun = set()
 
     def now(self):
-        return self.scheduler.now + self.skew
+        return self.machine.wall()
+
+    def monotonic(self):
+        return self.machine.monotonic()
 
     def sleep(self, seconds):
         self.wait(seconds)
+
+    async def sleep_async(self, seconds):
+        self.require_alive()
+        await asyncio.sleep(seconds)
 
     def start(self, task):
         def run():
@@ -74,6 +86,35 @@ class Process(Clock):
         self.start(run)
         return future
 
+    def post(self, callback):
+        """Call it on the event loop, which starts when it is first needed."""
+        self.require_alive()
+        if self._loop is None:
+            self._loop = EventLoop(self, Bell())
+            self.start(self._loop.run_forever)
+        self._loop.call_soon(callback, context=Context())
+
+    def run_awaitable(self, awaitable):
+        outcome = Outcome(cancellable=True)
+
+        def begin():
+            self._unbegun.discard(awaitable)
+            task = asyncio.ensure_future(awaitable)
+            task.add_done_callback(finish)
+            outcome.add_done_callback(lambda _: task.cancel())
+
+        def finish(task):
+            if task.cancelled() or outcome.cancelled():
+                outcome.cancel()
+            elif task.exception() is not None:
+                outcome.set_exception(task.exception())
+            else:
+                outcome.set_result(task.result())
+
+        self._unbegun.add(awaitable)
+        self.post(begin)
+        return outcome
+
     def wait(self, seconds=None, subscribe=None):
         """Block the calling thread until `seconds` have passed, or the function given to `subscribe` is called."""
         self.require_alive()
@@ -82,7 +123,13 @@ class Process(Clock):
             wake(seconds)
         if subscribe is not None:
             subscribe(wake)
-        self.scheduler._main.switch()
+        # asyncio keeps one running loop for each real thread, and all greenlets share theirs.
+        loop = asyncio._get_running_loop()
+        asyncio._set_running_loop(None)
+        try:
+            self.scheduler._main.switch()
+        finally:
+            asyncio._set_running_loop(loop)
 
     def require_alive(self):
         if not self.alive:
@@ -102,6 +149,8 @@ class Process(Clock):
             if thread:
                 thread.throw(Killed)
         self._threads.clear()
+        while self._unbegun:
+            self._unbegun.pop().close()
 
     def _waker(self, thread):
         """A function that resumes the thread after a delay. Only the first wake-up to fall due counts."""
@@ -124,15 +173,25 @@ def this_process():
 
 
 def this_thread():
-    return getcurrent().name
+    """Or this task, on an event loop."""
+    return asyncio.current_task().get_name() if asyncio._get_running_loop() else getcurrent().name
+
+
+async def pause(seconds):
+    """Suspends a task, and blocks a thread."""
+    if asyncio._get_running_loop():
+        await this_process().sleep_async(seconds)
+    else:
+        this_process().sleep(seconds)
 
 
 class Outcome(Future):
     """A future that is waited for on the virtual clock."""
 
-    def __init__(self):
+    def __init__(self, cancellable=False):
         super().__init__()
-        self.set_running_or_notify_cancel()
+        if not cancellable:
+            self.set_running_or_notify_cancel()
 
     def result(self, timeout=None):
         if not self.done():

@@ -35,6 +35,8 @@ class SqliteLog:
 
     def __init__(self, simulation):
         self.faults = simulation.faults
+        self.written_at = {}
+        """The true time of each position in the log."""
         self.database = Database(None)
         self.store = Store(self.database)
         self.queries = Queries(self.database)
@@ -46,7 +48,7 @@ class SqliteLog:
         return self.backends[-1]
 
     def account(self):
-        return account_of(self.queries, self.store.rebuild)
+        return account_of(self.queries, self.store.rebuild, self.written_at)
 
 
 class _Connection:
@@ -83,15 +85,15 @@ class _Backend(SimulatedBackend):
     def _loop(self):
         clock, scan_at = self.process, 0.0
         while True:
-            asleep_at = clock.now()
-            self.bell.wait(0.001 if self._waiting else max(0.001, min(self._engine.next_timer, scan_at) - asleep_at))
+            asleep_at = clock.monotonic()
+            self.bell.wait(0.001 if self._waiting else max(0.001, min(self._until_timer(), scan_at - asleep_at)))
             waiting, self._waiting = self._waiting, []
-            if waiting or self._engine.next_timer <= clock.now():
+            if waiting or self._until_timer() <= 0:
                 self._faults.at_write()
-            if clock.now() - asleep_at > _FROZEN_SECONDS:
+            if clock.monotonic() - asleep_at > _FROZEN_SECONDS:
                 self._engine.note_downtime()
-            if scan := clock.now() >= scan_at:
-                scan_at = clock.now() + _SCAN_SECONDS
+            if scan := clock.monotonic() >= scan_at:
+                scan_at = clock.monotonic() + _SCAN_SECONDS
             if waiting and self._faults.strike("lost write"):
                 self._engine.note_downtime()
                 for _, outcome in waiting:
@@ -99,9 +101,14 @@ class _Backend(SimulatedBackend):
             else:
                 self._turn(waiting, scan)
 
+    def _until_timer(self):
+        """The one place that knows which clock the engine's timers are on."""
+        return self._engine.next_timer - self.process.now()
+
     def _turn(self, waiting, scan):
         turn = self._engine.turn([(event, None) for event, _ in waiting], scan=scan)
         if turn.changes:
+            self._log.written_at.update((change.position, self.process.scheduler.now) for change in turn.changes)
             self._log.commits += 1
             self._connection.own_commits += 1
             for other in self._log.backends:

@@ -9,8 +9,23 @@ from rollback_processors.core.state import replace
 from rollback_processors.workers.job import Job
 from rollback_producers.recording import Recording
 from rollback_schemas.vocabulary import StepStatus
-from tests.simulation.history import ACTION, GAVE_UP_ON_ACTION, RESULT, UNDO, Account, Call, Said, Step, Truth, Write
-from tests.simulation.judge import LATE_WRITE, judge
+from tests.simulation import excuses
+from tests.simulation.history import (
+    ACTION,
+    COMMANDED,
+    GAVE_UP_ON_ACTION,
+    OUTSIDER,
+    RESULT,
+    UNDO,
+    Account,
+    Call,
+    Read,
+    Said,
+    Step,
+    Truth,
+    Write,
+)
+from tests.simulation.judge import judge
 from tests.simulation.simulation import Simulation
 
 decide = import_module("rollback_processors.core.decide")  # The package exports a function of the same name.
@@ -119,11 +134,131 @@ def test_a_late_write_is_excused_only_while_the_ledger_cannot_know(history):
     assert "false reversed" in dict(judge(*history).violations)
 
     account.said.append(Said(3.5, "run:1", GAVE_UP_ON_ACTION))
-    assert judge(*history) == ([], {LATE_WRITE: 1})
+    assert judge(*history) == ([], {excuses.STRAY_ACTION: 1})
 
     truth.calm_from = 10.0  # Nothing kept the watch from seeing it.
-    assert "false reversed" in dict(judge(*history).violations)
+    assert "not retracted" in dict(judge(*history).violations)
 
     truth.calm_from = 100.0
     account.said.append(Said(13.0, "run:1", RESULT))
     assert "false reversed" in dict(judge(*history).violations)
+
+
+class Story:
+    """A history that is told one step at a time. Each read that is not placed by hand is fresh."""
+
+    def __init__(self):
+        self.truth, self.account = Truth(longest_lag=2), Account(copies={"one": {}})
+
+    def act(self, time, step, value, *, resource="door", as_of=None, lands=None, ends="applied", **traits):
+        self.truth.steps[step] = Step(step, resource, True, **traits)
+        self.account.runs.setdefault(self.truth.steps[step].run, "completed")
+        self.truth.reads.append(Read(time - 0.2, as_of or time - 0.2, step))
+        self.say(time - 0.1, step, "started")
+        self._call(time, ACTION, step, value, lands, writes=ends != "not_applied")
+        self.say(time + 0.2, step, RESULT, ends)
+        return self
+
+    def undo(self, time, step, value, *, lands=None, writes=True):
+        self.say(time - 0.1, step, COMMANDED, "reversing")
+        self._call(time, UNDO, step, value, lands, writes)
+        return self.verdict(time + 3, step, "reversed")
+
+    def verdict(self, time, step, word):
+        run = self.truth.steps[step].run
+        self.account.failed_at.setdefault(run, time - 4)
+        if word == "needs_human":
+            self.account.open_cases.append(step)
+        self.account.runs[run] = "needs_human" if word == "needs_human" else "rolled_back"
+        return self.say(time, step, word)
+
+    def edit(self, time):
+        self.truth.writes.append(Write(float(time), "door", "edited", OUTSIDER))
+        return self
+
+    def calm(self):
+        self.truth.calm_from = 0
+        return self
+
+    def say(self, time, step, *words):
+        self.account.said += [Said(float(time), step, word) for word in words]
+        return self
+
+    def _call(self, time, by, step, value, lands, writes):
+        call, resource = Call(float(time), by, step), self.truth.steps[step].resource
+        self.truth.calls.append(call)
+        if writes:
+            self.truth.writes.append(Write(float(lands or time + 0.1), resource, value, by, step, call, bool(lands)))
+
+
+def late_action():
+    return Story().calm().act(1, "a:1", "A", lands=20, ends="in_doubt").undo(5, "a:1", None)
+
+
+def late_undo():
+    story = Story().calm().act(1, "a:1", "A").act(2, "a:2", "B").undo(5, "a:2", "A").undo(10, "a:1", None)
+    story.truth.writes.append(Write(20.0, "door", "A", UNDO, "a:2", Call(4.95, UNDO, "a:2"), after_call=True))
+    return story
+
+
+def two_resources(**traits):
+    story = Story().act(1, "a:1", "A", resource="gate", **traits).act(2, "a:2", "B", **traits)
+    return story.undo(5, "a:1", None).undo(5.5, "a:2", None)
+
+
+STORIES = {
+    "a prior read misses our own write": (
+        Story().act(1, "a:1", "A").act(2, "b:1", "B", as_of=0.5).undo(5, "b:1", None),
+        "wrong state restored",
+    ),
+    "so the step is taken for unchanged": (
+        Story().act(1, "a:1", "A").act(2, "b:1", None, as_of=0.5).verdict(9, "b:1", "unchanged"),
+        "false nothing-to-undo",
+    ),
+    "a prior read misses an outsider's write": (
+        Story().edit(1).act(2, "b:1", "B", as_of=0.5).undo(5, "b:1", None),
+        excuses.EDIT_MISSED_BY_PRIOR,
+    ),
+    "a blind step returned": (
+        Story().act(1, "a:1", "A", blind=True).undo(5, "a:1", None, writes=False),
+        "false reversed",
+        "no witness",
+    ),
+    "a blind step is in doubt": (
+        Story().act(1, "a:1", "A", ends="in_doubt", blind=True).undo(5, "a:1", None, writes=False),
+        excuses.BLIND_IN_DOUBT,
+    ),
+    "the result that the probe needs was lost": (
+        Story().act(1, "a:1", "A", lands=20, ends="in_doubt", needs_result=True).undo(5, "a:1", None, writes=False),
+        "false reversed",
+    ),
+    "undone by the order of starting": (
+        Story().act(1, "a:2", "A").act(2, "a:1", "B").undo(5, "a:1", "A").undo(10, "a:2", None),
+    ),
+    "undone by number": (
+        Story().act(1, "a:2", "A", resource="gate").act(2, "a:1", "B").undo(5, "a:2", None).undo(10, "a:1", None),
+        "out of order",
+    ),
+    "an older run goes first": (
+        Story().act(1, "a:1", "A").act(2, "b:1", "B").undo(5, "a:1", None).verdict(7, "b:1", "needs_human"),
+        "out of turn",
+    ),
+    "a verdict that did not wait": (Story().act(1, "a:1", "A", settle=4).undo(5, "a:1", None), "hasty verdict"),
+    "side by side": (two_resources(), "out of order"),
+    "side by side, and independent": (two_resources(independent=True),),
+    "a refused retry ends no watch": (
+        late_action().act(10, "b:1", "A", ends="not_applied"),
+        "not retracted",
+        excuses.STRAY_ACTION,
+    ),
+    "another run's change does": (late_action().act(10, "b:1", "B"), excuses.STRAY_ACTION),
+    "a late undo brings back an older step's value": (late_undo(), "not retracted", excuses.STRAY_UNDO),
+    "and a case on either step is enough": (late_undo().verdict(22, "a:2", "needs_human"), excuses.STRAY_UNDO),
+}
+
+
+@pytest.mark.parametrize("name", STORIES)
+def test_what_is_charged_and_what_is_excused(name):
+    story, *expected = STORIES[name]
+    violations, limits = judge(story.truth, story.account)
+    assert {*dict(violations), *limits} == set(expected)

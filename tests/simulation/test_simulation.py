@@ -8,8 +8,9 @@ from functools import cache
 import pytest
 
 from rollback_producers.run import Run
+from tests.simulation.agents import GaveUp
 from tests.simulation.faults import RATES
-from tests.simulation.simulation import GaveUp, Simulation, simulate
+from tests.simulation.simulation import Simulation, simulate
 from tests.support.tools import ROOT
 
 SEEDS = 200
@@ -32,7 +33,13 @@ def test_those_seeds_meet_every_fault_and_reach_every_common_ending():
     tally = sum((result_of(seed).tally for seed in range(SEEDS)), Counter())
     steps = ["reversed", "unchanged", "not_applied", "compensated", "waived"]
     cases = ["irreversible", "unconfirmed", "undo_failed", "conflict", "blocked"]
-    expected = [*RATES, *(f"step {status}" for status in steps), *(f"case {reason}" for reason in cases)]
+    situations = [
+        *("clock stepped forward", "clock stepped back", "late NotApplied", "lost result", "async handler"),
+        *("undo refused in an outage", "read refused in an outage", "pause resumed", "pause never resumed"),
+        *("two runs at one resource", "two steps of a run at one resource", "verdict retracted"),
+        *("blind outside poller", "outside poller by result"),
+    ]
+    expected = [*RATES, *situations, *(f"step {status}" for status in steps), *(f"case {reason}" for reason in cases)]
     assert [name for name in expected if not tally[name]] == []
     # A ledger that handed everything to people would never be wrong either.
     assert tally["step reversed"] > tally["step needs_human"]

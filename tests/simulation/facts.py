@@ -1,0 +1,122 @@
+"""The true history and the ledger's account, indexed for the questions that the judge asks."""
+
+from collections import defaultdict
+from math import inf
+
+from tests.simulation.history import ACTION, COMMANDED, GAVE_UP_ON_ACTION, GAVE_UP_ON_UNDO, NOTES, OUTSIDER, UNDO
+
+GONE = {"reversed", "unchanged", "not_applied"}
+WITH_PERSON = {"needs_human", "compensated", "waived"}
+
+
+def _grouped(records, key):
+    groups = defaultdict(list)
+    for record in sorted(records, key=lambda record: record.time):
+        groups[key(record)].append(record)
+    return groups
+
+
+def run_of(step_id):
+    return step_id.rpartition(":")[0]
+
+
+class Facts:
+    def __init__(self, truth, account):
+        self.truth, self.account = truth, account
+        self.writes = _grouped(truth.writes, lambda write: write.resource)
+        self.calls = _grouped(truth.calls, lambda call: (call.step, call.by))
+        self.reads = _grouped(truth.reads, lambda read: read.step)
+        self.statuses = _grouped((said for said in account.said if said.word not in NOTES), lambda said: said.step)
+        self.notes = _grouped((s for s in account.said if s.word in NOTES), lambda said: (said.step, said.word))
+        self.place = {said.step: place for place, said in enumerate(account.said) if said.word == "started"}
+        """Within a run, a step is newer than another if its last start came later in the log."""
+        self.steps_of, self.steps_on = defaultdict(list), defaultdict(list)
+        for step in sorted(truth.steps.values(), key=lambda step: self.place.get(step.id, -1)):
+            self.steps_of[step.run].append(step)
+            self.steps_on[step.resource].append(step)
+        self.replaced = {}
+        """The value that each write found."""
+        for writes in self.writes.values():
+            self.replaced.update(zip(writes, [None, *(write.value for write in writes)], strict=False))
+
+    def newer_in_run(self, step):
+        steps = self.steps_of[step.run]
+        return steps[steps.index(step) + 1 :]
+
+    def kin(self, step):
+        """The steps of its run on its resource, itself among them, oldest first."""
+        return [other for other in self.steps_of[step.run] if other.resource == step.resource]
+
+    def write_of(self, step):
+        return next((w for w in self.writes[step.resource] if w.by == ACTION and w.step == step.id), None)
+
+    def changed(self, write):
+        return write.value != self.replaced[write]
+
+    def last_change(self, resource, before):
+        return next((w for w in reversed(self.writes[resource]) if w.time < before and self.changed(w)), None)
+
+    def holders(self, resource, until):
+        """A resource's value before a write or at a time, and the writes of actions and outsiders that it is from."""
+        value, origins, past = None, [], []
+        for write in self.writes[resource]:
+            if write is until or (isinstance(until, float) and write.time > until):
+                break
+            if write.by != UNDO:
+                origins = [*(origins if write.value == value else ()), write]
+            elif write.value != value:
+                # An undo brings back what its step had found, and with it whoever had put that there.
+                began = self.acted_at(write.step)
+                origins = next((o for time, v, o in reversed(past) if v == write.value and time <= began), [])
+            value = write.value
+            past.append((write.time, value, origins))
+        return value, origins
+
+    def effect(self, step, time=inf):
+        """The step's own write, if it changed the resource and stands at `time`."""
+        value, holders = self.holders(step.resource, float(time))
+        if not holders or holders[0].step != step.id or not self.changed(holders[0]):
+            return None
+        return None if value in self.older_priors(step, time) else holders[0]
+
+    def older_priors(self, step, time):
+        """Once older steps of the run are being undone too, what must be true is what they had found."""
+        kin, priors = self.kin(step), []
+        for older in kin[: kin.index(step)]:
+            if self.noted(older.id, COMMANDED, -inf, time):
+                priors.append(self.holders(step.resource, float(self.acted_at(older.id)))[0])
+            if self.status(older.id, time) == "reversed":
+                break
+        return priors
+
+    def is_stray(self, write):
+        """It landed after the ledger had stopped waiting for its call."""
+        if write.by == OUTSIDER:
+            return False
+        if write.by == ACTION:
+            return write.after_call or self.noted(write.step, GAVE_UP_ON_ACTION, -inf, write.time)
+        return write.after_call or self.noted(write.step, GAVE_UP_ON_UNDO, write.call.time, write.time)
+
+    def acted_at(self, step_id):
+        """When its action was called, or would have been."""
+        calls = self.calls[step_id, ACTION]
+        return calls[0].time if calls else self.last(step_id, "started")
+
+    def prior_read(self, step_id):
+        return next((read for read in reversed(self.reads[step_id]) if read.time <= self.acted_at(step_id)), None)
+
+    def undoing_began(self, step_id):
+        """Not when it became `reversing`: a step that a person retries is so while it waits its turn."""
+        return min((each.time for each in self.notes[step_id, COMMANDED] + self.calls[step_id, UNDO]), default=inf)
+
+    def noted(self, step_id, word, start, end):
+        return any(start <= said.time <= end for said in self.notes[step_id, word])
+
+    def words(self, step_id, time=inf, since=-inf):
+        return {said.word for said in self.statuses[step_id] if since <= said.time <= time}
+
+    def status(self, step_id, time=inf):
+        return next((said.word for said in reversed(self.statuses[step_id]) if said.time <= time), None)
+
+    def last(self, step_id, word):
+        return max((said.time for said in self.statuses[step_id] if said.word == word), default=-inf)
