@@ -29,7 +29,7 @@ class Ledger:
             `sqlite:///.rollback-ledger/ledger.db`.
         worker: run this app's worker and poller in the background, and on SQLite the processor too.
         lease: a run fails when its agent has been silent for this long.
-        drain: on exit, wait this long for the rollbacks that were started here.
+        drain: on exit, wait this long for the rollbacks that were started here, and for snapshots that are still due.
         approve: asked before each true side effect, which is performed only if this returns `True`.
         metrics_port: serve Prometheus metrics on this port of `metrics_host` while the ledger is open.
     """

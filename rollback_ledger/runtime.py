@@ -14,7 +14,9 @@ from urllib.parse import quote
 
 from rollback_ledger.client import Client
 from rollback_ledger.locations import Location
+from rollback_processors.backend import Backend
 from rollback_processors.core import RunState
+from rollback_processors.core.run.state import NEVER
 from rollback_processors.workers import Worker
 from rollback_producers.catalog import Catalog
 from rollback_producers.clock import Clock
@@ -50,6 +52,8 @@ class Runtime:
         self.backend = location.open(decides=worker)
         self.threads = HandlerThreads(loop)
         self.client = Client(self.backend, author)
+        self._snapshots = _Followed(self.backend, _awaits_snapshot)
+        self._rollbacks = _Followed(self.backend, _is_not_rolled_back)
         self.session = Session(
             app=catalog.name,
             find_action=catalog.find,
@@ -61,11 +65,10 @@ class Runtime:
             suspending=Suspending(clock, self.threads),
             approve=approve,
             on_failure=self.follow_rollback,
+            on_snapshot_due=self._snapshots.follow,
         )
         self._catalog = catalog
         self._extras = ExitStack()
-        self._rolling_back: set[str] = set()
-        self._drained = threading.Condition()
         self._worker = (
             Worker(catalog, self.backend, author, location.site, self.threads, lease=lease) if worker else None
         )
@@ -88,10 +91,7 @@ class Runtime:
 
     def follow_rollback(self, run_id: str) -> None:
         """Have `close` wait for this run."""
-        with self._drained:
-            if run_id not in self._rolling_back:
-                self._rolling_back.add(run_id)
-                self.backend.watch(run_id, self._note)
+        self._rollbacks.follow(run_id)
 
     def close(self, drain: float) -> None:
         give_up_at = monotonic() + drain
@@ -107,25 +107,15 @@ class Runtime:
             self.backend.close()
             self.threads.close()
 
-    def _note(self, run: RunState) -> None:
-        if run.failed and run.status is not RunStatus.ROLLING_BACK:
-            self._forget(run.id)
-
-    def _forget(self, run_id: str) -> None:
-        with self._drained:
-            self._rolling_back.discard(run_id)
-            self.backend.unwatch(run_id, self._note)
-            self._drained.notify_all()
-
     def _drain(self, give_up_at: float) -> None:
-        for run_id in self._followed():
+        for run_id in self._rollbacks.ids():
             status = self.backend.queries.status(run_id)
             if status is None or status.settled:
-                self._forget(run_id)
+                self._rollbacks.forget(run_id)
         if self._worker is not None:
-            with self._drained:
-                self._drained.wait_for(lambda: not self._rolling_back, give_up_at - monotonic())
-        if left := self._followed():
+            self._rollbacks.wait(give_up_at)
+            self._snapshots.wait(give_up_at)
+        if left := self._rollbacks.ids():
             names = ", ".join(map(repr, left[:_RUNS_NAMED])) + (", …" if len(left) > _RUNS_NAMED else "")
             logger.warning(
                 "Still rolling back (%d): %s. Nothing is lost.%s To finish, run: rollback-ledger worker %s --url %s",
@@ -136,9 +126,48 @@ class Runtime:
                 shlex.quote(self.backend.url),
             )
 
-    def _followed(self) -> list[str]:
-        with self._drained:
-            return sorted(self._rolling_back)
+
+class _Followed:
+    """Runs with work in the background that `close` waits for."""
+
+    def __init__(self, backend: Backend, has_work: Callable[[RunState], bool]) -> None:
+        self._backend = backend
+        self._has_work = has_work
+        self._ids: set[str] = set()
+        self._changed = threading.Condition()
+
+    def ids(self) -> list[str]:
+        with self._changed:
+            return sorted(self._ids)
+
+    def follow(self, run_id: str) -> None:
+        with self._changed:
+            if run_id not in self._ids:
+                self._ids.add(run_id)
+                self._backend.watch(run_id, self._note)
+
+    def forget(self, run_id: str) -> None:
+        with self._changed:
+            self._ids.discard(run_id)
+            self._backend.unwatch(run_id, self._note)
+            self._changed.notify_all()
+
+    def wait(self, give_up_at: float) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: not self._ids, give_up_at - monotonic())
+
+    def _note(self, run: RunState) -> None:
+        if not self._has_work(run):
+            self.forget(run.id)
+
+
+def _is_not_rolled_back(run: RunState) -> bool:
+    return not run.failed or run.status is RunStatus.ROLLING_BACK
+
+
+def _awaits_snapshot(run: RunState) -> bool:
+    steps = (run.steps[number] for number in run.sets.active)
+    return bool(run.sets.in_flight) or any(step.snapshot_due_at not in (None, NEVER) for step in steps)
 
 
 def _import_name(catalog: Catalog) -> str:

@@ -2,7 +2,7 @@
 asyncapi: 3.0.0
 info:
   title: Rollback Ledger
-  version: '1'
+  version: '2'
   description: CloudEvents 1.0 in structured JSON. Ignore the types, fields and words that you lack.
   license:
     name: Apache-2.0
@@ -47,6 +47,8 @@ channels:
         $ref: '#/components/messages/Confirmation'
       HandlerAppeared:
         $ref: '#/components/messages/HandlerAppeared'
+      UndoResumed:
+        $ref: '#/components/messages/UndoResumed'
       RollbackRequested:
         $ref: '#/components/messages/RollbackRequested'
       CheckRequested:
@@ -149,6 +151,7 @@ operations:
     - $ref: '#/channels/events/messages/UndoReported'
     - $ref: '#/channels/events/messages/Confirmation'
     - $ref: '#/channels/events/messages/HandlerAppeared'
+    - $ref: '#/channels/events/messages/UndoResumed'
   receiveFromPeople:
     action: receive
     channel:
@@ -321,7 +324,7 @@ components:
             description: The run id, which is also the event's `subject`.
     ResourceReused:
       name: rollback.resource.reused
-      summary: Another step or undo is about to touch a reversed step's resource, so reads no longer speak of that step.
+      summary: 'From format 1: another step is about to touch a reversed step''s resource, which ends that step''s watch.'
       payload:
         schemaFormat: application/schema+json;version=draft-07
         schema:
@@ -374,6 +377,18 @@ components:
         schemaFormat: application/schema+json;version=draft-07
         schema:
           $ref: ./json/rollback.handler.appeared.json
+      bindings:
+        kafka:
+          key:
+            type: string
+            description: The run id, which is also the event's `subject`.
+    UndoResumed:
+      name: rollback.undo.resumed
+      summary: 'What an undo waited for has come: its turn on the resource, or the end of an outage.'
+      payload:
+        schemaFormat: application/schema+json;version=draft-07
+        schema:
+          $ref: ./json/rollback.undo.resumed.json
       bindings:
         kafka:
           key:
@@ -513,7 +528,7 @@ components:
             description: The run id, which is also the event's `subject`.
     CommandIssued:
       name: rollback.command.issued
-      summary: An order to undo or probe one step. The flags say what the processor's clock showed when it gave the order.
+      summary: An order about one step. The flags say what the processor's clock showed when it gave the order.
       payload:
         schemaFormat: application/schema+json;version=draft-07
         schema:

@@ -3,16 +3,19 @@
 import threading
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Protocol
 
 from rollback_processors.changes import Change
 from rollback_processors.core import RunState
+from rollback_processors.engine import Engine
+from rollback_processors.resources import Resources
 from rollback_processors.store import Queries
 from rollback_processors.store.queries import Need
-from rollback_producers.journal import Journal, ResourceUse
+from rollback_producers.journal import Journal
 from rollback_schemas.commands import Command
 from rollback_schemas.envelope import Event
+from rollback_schemas.errors import LedgerError
 
 Watcher = Callable[[RunState], None]
 
@@ -33,8 +36,11 @@ class Taker(Protocol):
     def claim(self, command: Command) -> Event:
         """The event that must count before an undo command may be started."""
 
-    def start(self, command: Command, claim: Event | None, on_done: Callable[[], None] | None = None) -> None:
-        """Carry out a probe, or an undo whose claim has counted. `on_done` is called once its answer is in the log."""
+    def start(self, command: Command, claimed_at: float | None, on_done: Callable[[], None] | None = None) -> None:
+        """Carry out a command: an undo once its claim, made at that monotonic time, has counted.
+
+        `on_done` is called once its answer is in the log.
+        """
 
 
 class Backend(Journal):
@@ -42,9 +48,12 @@ class Backend(Journal):
 
     url: str
     """Without secrets."""
-    queries: Queries
+    resources: Resources
 
-    def __init__(self) -> None:
+    def __init__(self, engine: Engine) -> None:
+        self.queries = Queries(engine.store.database)
+        self.resources = Resources(self.queries, engine)
+        self.clock = engine.clock
         self._watchers: dict[str, list[Watcher]] = {}
         self._watchers_lock = threading.Lock()
 
@@ -65,9 +74,6 @@ class Backend(Journal):
 
     @abstractmethod
     def close(self) -> None: ...
-
-    def resource_use(self, resource: str) -> ResourceUse:
-        return self.queries.resource_use(resource)
 
     def watch(self, run_id: str, watcher: Watcher) -> None:
         """Call `watcher`, on the backend's thread, when the run's state changes. It must not block."""
@@ -91,6 +97,11 @@ class Backend(Journal):
     def _watched_runs(self) -> list[str]:
         with self._watchers_lock:
             return list(self._watchers)
+
+    def _wake_undos(self, resources: set[str]) -> None:
+        with suppress(LedgerError):  # Workers look for turns that have come, too.
+            for event in self.resources.turns_that_have_come(sorted(resources)):
+                self.append(event)
 
     def _announce(self, changes: list[Change], states: dict[str, RunState] | None = None) -> None:
         """Tell watchers of a committed batch. `states` adds runs that another process changed."""

@@ -3,10 +3,10 @@
 from typing import Literal
 
 from rollback_processors.core import RunState, StepState
-from rollback_processors.core.state import AWAITING_VERDICT
-from rollback_processors.core.undoing import verdict_from_prior_state
+from rollback_processors.core.run.state import AWAITING_VERDICT
+from rollback_processors.core.run.undoing import verdict_from_record
 from rollback_schemas.base import Model
-from rollback_schemas.vocabulary import Method, Reversibility, StepStatus
+from rollback_schemas.vocabulary import Method, Reversibility, Seen, StepStatus
 
 Plan = Literal["undo", "reverse", "case", "nothing"]
 
@@ -38,9 +38,11 @@ def _plan(step: StepState) -> tuple[Plan, str]:
         return "nothing", f"It is {step.status}."
     if step.method is Method.NONE:
         return "case", "No call can undo it, so a person gets its next steps."
-    verdict = verdict_from_prior_state(step)
+    verdict = verdict_from_record(step)
     if verdict is not None:
         return "nothing" if verdict.status == StepStatus.UNCHANGED else "case", verdict.detail
+    if step.can_probe and step.intent.prior == Seen.APPLIED:
+        return "nothing", "It was already so before the action, unless that read missed an earlier step's write."
     if step.reversibility is Reversibility.FILE_STATE:
         return "undo", "Undo it at its own site."
     return "reverse", f"Reverse it, then probe until it has read as gone for {step.terms.settle:g} s."

@@ -18,11 +18,12 @@ class Entry(Model):
 
 
 def timeline_of(changes: Iterable[Change]) -> list[Entry]:
-    """Leaves out lease renewals, and decisions that lost a race and were made again."""
+    """Leaves out lease renewals, and decisions and wake-ups that lost a race."""
     entries = []
     for change in changes:
         event, refusal = change.event, change.after.refusal
-        if isinstance(event.data, events.RunRenewed) or (refusal is not None and event.causationid is not None):
+        is_ledgers_own = event.causationid is not None or isinstance(event.data, events.UndoResumed)
+        if isinstance(event.data, events.RunRenewed) or (refusal is not None and is_ledgers_own):
             continue
         text = _words(event.data, change) or event.type
         step = getattr(event.data, "step", None)
@@ -78,6 +79,8 @@ def _of_rollback(data: Payload) -> str | None:
             return f"{data.kind.capitalize()} command issued" + (
                 "" if data.purpose == "rollback" else f" ({data.purpose})"
             )
+        case events.CommandClaimed(witnessed=True):
+            return f"Worker {data.worker} has seen the change, and reverses it"
         case events.CommandClaimed():
             return f"Worker {data.worker} holds the command"
         case events.CommandExpired():
@@ -85,6 +88,10 @@ def _of_rollback(data: Payload) -> str | None:
         case events.UndoReported():
             parts = (_read(data.before), f"Undo {data.outcome}{_and(data.error)}", _read(data.after))
             return "; ".join(part for part in parts if part)
+        case events.UndoResumed():
+            return "The wait is over, so the undo goes on"
+        case events.Confirmation(obstacle=str(), seen="unknown"):
+            return f"Not read{_and(data.detail)}"
         case events.Confirmation():
             return _read(data)
         case events.Verdict():

@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 
 from rollback_processors.core import RunState, StepState
-from rollback_processors.core.state import CaseState, OpenCommand
+from rollback_processors.core.run.phases import Held, WaitingForTurn
+from rollback_processors.core.run.state import CaseState, OpenCommand
+from rollback_processors.differences import values_of
 from rollback_schemas import events
 from rollback_schemas.base import utc
 from rollback_schemas.cases import Case, Comment
@@ -69,6 +71,7 @@ def case_of(run: RunState, step: StepState, case: CaseState) -> Case:
         closed_by=case.closed_by,
         note=case.note,
         observed=last_read(step),
+        values=values_of(step, case),
         revision=case.revision,
     )
 
@@ -93,12 +96,23 @@ def command_of(run: RunState, step: StepState, command: OpenCommand) -> Command:
         result=finish.result if finish and not step.in_doubt else None,
         result_masked=finish.result_masked if finish else False,
         before=intent.before,
-        expected=(*intent.expected, *finish.expected) if finish else intent.expected,
+        expected=step.after,
+        ignore=intent.ignore,
         in_doubt=step.in_doubt,
         idempotency_key=intent.idempotency_key or step.trail[0].id,
-        first_call=step.calls == 0,
+        first_call=_first_call_is_due(step, command),
+        needs_witness=not step.witnessed,
+        final=command.order.final,
+        secrets=run.has_secrets,
         timeout=step.terms.timeout,
     )
+
+
+def _first_call_is_due(step: StepState, command: OpenCommand) -> bool:
+    if step.reversibility is Reversibility.FILE_STATE:
+        return step.calls == 0 and step.needs_witness
+    # The change may not be visible yet. A witness is waited for, but only for `settle`.
+    return step.calls == 0 and (command.order.ripe or not step.needs_witness)
 
 
 def last_read(step: StepState) -> Evidence | None:
@@ -165,7 +179,14 @@ def _step_report(run: RunState, step: StepState) -> StepReport:
         error=finish.error if finish else None,
         in_doubt=step.in_doubt and not step.in_flight,
         untagged=step.intent.untagged,
+        values=values_of(step, case) if case else None,
+        waiting=waiting_reason(step),
     )
+
+
+def waiting_reason(step: StepState) -> str | None:
+    phase = step.round.phase
+    return phase.reason if step.status is StepStatus.REVERSING and isinstance(phase, WaitingForTurn | Held) else None
 
 
 def _next_steps(step: StepState, case: CaseState) -> list[str]:

@@ -16,6 +16,7 @@ from rollback_producers.values import Codec
 from rollback_schemas.commands import Command
 from rollback_schemas.errors import InvalidInput
 from rollback_schemas.events import Terms
+from rollback_schemas.snapshots import without
 from rollback_schemas.vocabulary import Method, Reversibility, Seen
 
 Handler = Callable[[Step], Any]
@@ -55,7 +56,11 @@ class Action:
     resource: Callable[..., Any] | None = None
     redact: frozenset[str] = frozenset()
     creates: bool = False
+    independent: bool = False
+    ignore: tuple[str, ...] = ()
     untagged: bool = False
+    verifies_itself: bool = False
+    """A connector's action that returns only once it has seen its change, and whose snapshots hold no content."""
     guard: Guard = _no_guard
     """A connector's own lock, held around a file action and around its undo."""
     notes: dict[str, Any] = field(default_factory=dict)
@@ -112,14 +117,14 @@ class Action:
             raise InvalidInput(f"The snapshot of {self.name} holds a secret. Snapshot a version number or a hash.")
         return recorded
 
-    def compare(self, snapshot: Any, before: Any, expected: tuple[Any, ...]) -> Seen:
-        """What a fresh snapshot means, given the recorded ones (rule 6)."""
-        recorded = self.record_snapshot(snapshot)
-        if self.same_snapshot(recorded, before):
+    def compare(self, recorded: Any, before: Any, expected: tuple[Any, ...], ignore: tuple[str, ...]) -> Seen:
+        """What a fresh snapshot means, given the earlier ones (rule 6)."""
+        if self.same_snapshot(recorded, before, ignore):
             return Seen.REVERSED
-        return Seen.APPLIED if any(self.same_snapshot(recorded, one) for one in expected) else Seen.CHANGED
+        return Seen.APPLIED if any(self.same_snapshot(recorded, one, ignore) for one in expected) else Seen.CHANGED
 
-    def same_snapshot(self, one: Any, other: Any) -> bool:
+    def same_snapshot(self, one: Any, other: Any, ignore: tuple[str, ...]) -> bool:
+        one, other = without(one, ignore), without(other, ignore)
         # Equal values can have unequal JSON: a set has no order.
         return bool(one == other or self._snapshot_codec.decode(one) == self._snapshot_codec.decode(other))
 

@@ -36,6 +36,8 @@ class UndoOptions(Options, total=False):
     snapshot: Handler
     restore: Handler
     expect: Handler
+    ignore: Sequence[str]
+    independent: bool
     attempts: int
     confirm_within: Duration
     watch_for: Duration
@@ -67,7 +69,7 @@ class Catalog:
     def stateful_external(
         self, _bare: None = None, /, **options: Unpack[StatefulExternalOptions]
     ) -> Callable[[Function], Function]:
-        """Declare an action on an outside system, with `reverse` and `probe`, or `snapshot`, `restore` and `expect`."""
+        """Declare an action on an outside system, with `reverse` and `probe`, or with `snapshot` and `restore`."""
         return self._decorator(Reversibility.STATEFUL_EXTERNAL, options, _bare)
 
     def true_side_effect(self, _bare: None = None, /, **options: Unpack[Options]) -> Callable[[Function], Function]:

@@ -2,7 +2,10 @@
 
 import asyncio
 import time
+from concurrent.futures import Future
+from contextlib import suppress
 from datetime import timedelta
+from typing import Any
 
 from rollback_schemas.errors import InvalidInput
 from rollback_schemas.limits import MAX_SECONDS
@@ -13,6 +16,18 @@ Duration = float | timedelta
 class Clock:
     def now(self) -> float:
         return time.time()
+
+    def monotonic(self) -> float:
+        """For waits. It is the same in every process on a machine, and no correction of `now` moves it."""
+        return time.monotonic()
+
+    def wait(self, future: Future[Any], seconds: float) -> None:
+        """Until the future is done, or the time is up."""
+        with suppress(TimeoutError):
+            future.exception(seconds)
+
+    async def wait_async(self, future: Future[Any], seconds: float) -> None:
+        await asyncio.wait([asyncio.wrap_future(future)], timeout=seconds)
 
     def sleep(self, seconds: float) -> None:
         time.sleep(seconds)

@@ -26,7 +26,8 @@ _HANDLERS = ("undo", "reverse", "probe", "snapshot", "restore", "expect")
 _DURATIONS = ("settle", "confirm_within", "watch_for", "poll_every", "timeout", "respond_within")
 _NOTES = ("owner", "rationale", "review_every")
 _FOR_ALL = {*_NOTES, "name", "next_steps", "resource", "redact", "timeout", "respond_within"}
-_FOR_UNDOING = {*_FOR_ALL, "snapshot", "restore", "expect", "attempts", "confirm_within", "watch_for", "poll_every"}
+_FOR_SNAPSHOTS = ("snapshot", "restore", "expect", "ignore")
+_FOR_UNDOING = {*_FOR_ALL, *_FOR_SNAPSHOTS, "independent", "attempts", "confirm_within", "watch_for", "poll_every"}
 _OPTIONS = {
     Reversibility.FILE_STATE: {*_FOR_UNDOING, "undo", "creates"},
     Reversibility.STATEFUL_EXTERNAL: {*_FOR_UNDOING, "reverse", "probe", "settle", "creates"},
@@ -37,7 +38,7 @@ _WAYS: dict[Reversibility, list[tuple[Method, tuple[str, ...], tuple[str, ...]]]
     Reversibility.FILE_STATE: [(Method.UNDO, ("undo",), ()), (Method.SNAPSHOT, ("snapshot", "restore"), ("expect",))],
     Reversibility.STATEFUL_EXTERNAL: [
         (Method.PROBE, ("reverse", "probe"), ()),
-        (Method.SNAPSHOT, ("snapshot", "restore", "expect"), ()),
+        (Method.SNAPSHOT, ("snapshot", "restore"), ("expect",)),
     ],
     Reversibility.TRUE_SIDE_EFFECT: [(Method.NONE, (), ())],
 }
@@ -68,6 +69,8 @@ def build_action(function: Callable[..., Any], reversibility: Reversibility, opt
             resource=_resource(given, parameters),
             redact=_redact(given, parameters),
             creates=bool(given.get("creates")),
+            independent=_independent(given),
+            ignore=_ignore(method, given),
             notes=_notes(given),
         )
     except ValueError as error:
@@ -179,6 +182,24 @@ def _next_steps(reversibility: Reversibility, given: Mapping[str, Any], paramete
         except ValueError as error:
             raise ValueError(f"in `next_steps`, {template!r}: {error}") from None
     return templates
+
+
+def _independent(given: Mapping[str, Any]) -> bool:
+    independent = given.get("independent", False)
+    if not isinstance(independent, bool):
+        raise ValueError(f"`independent` must be true or false, without quotes, not {independent!r}")
+    return independent
+
+
+def _ignore(method: Method, given: Mapping[str, Any]) -> tuple[str, ...]:
+    fields = _strings(given, "ignore")
+    if fields and method is not Method.SNAPSHOT:
+        raise ValueError("`ignore=` names fields of a snapshot. Declare `snapshot=` + `restore=`")
+    for name in fields:
+        check_name(name, "field in `ignore=`")
+        if not name.strip("*?."):
+            raise ValueError(f"`ignore=` has {name!r}, which would leave nothing to compare")
+    return tuple(sorted(set(fields)))
 
 
 def _redact(given: Mapping[str, Any], parameters: tuple[str, ...]) -> frozenset[str]:

@@ -47,7 +47,7 @@ class RunLost(Refusal):
 
 
 class ResourceBusy(LedgerError, TimeoutError):
-    """Another run's rollback of the same resource did not finish in time, so the action was not run."""
+    """Another step, or another run's rollback, did not leave the same resource in time, so the action was not run."""
 
 
 class NoActiveRun(LedgerError, RuntimeError):

@@ -3,13 +3,15 @@
 import os
 from abc import ABC, abstractmethod
 from concurrent.futures import Future
+from contextlib import AbstractContextManager
 from hashlib import blake2b
 from itertools import count
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from rollback_producers.clock import Clock
 from rollback_schemas.base import Payload
 from rollback_schemas.envelope import Event, wrap
+from rollback_schemas.resources import Admission, Approach, Entrant, Prior, PriorRead
 from rollback_schemas.vocabulary import RunStatus
 
 
@@ -22,24 +24,31 @@ class Receipt(NamedTuple):
     duplicate: bool = False
 
 
-class ResourceUse(NamedTuple):
-    """Who else is at a resource. Steps are given as a run id and a step number."""
+class Gate(Protocol):
+    """The policy for resources, as a step that is about to act asks it (rule 6)."""
 
-    last_turn: int
-    queued: list[tuple[str, int]]
-    """Steps of failed runs whose undo has not begun."""
-    undoing: list[tuple[str, int]]
-    reversed: list[tuple[str, int]]
-    """Reversed steps whose reads still speak of them, since nothing has touched the resource."""
+    def approach(self, entrant: Entrant) -> Approach: ...
+
+    def prior(self, read: PriorRead, approached: Approach) -> Prior:
+        """What the read is worth, given the ledger's own recent writes."""
+
+    def admit(self, entrant: Entrant, approached: Approach) -> Admission:
+        """Ask once the step's intent has counted, and the journal has then caught up."""
+
+    def next_change(self, resource: str) -> AbstractContextManager[Future[None]]:
+        """Done when a step on the resource has moved on."""
 
 
 class Journal(ABC):
+    resources: Gate
+
     @abstractmethod
     def append(self, event: Event) -> Future[Receipt]:
         """Never blocks. The future ends in bounded time; if it fails, the event may or may not be in the log."""
 
-    @abstractmethod
-    def resource_use(self, resource: str) -> ResourceUse: ...
+    def catch_up(self) -> Future[None] | None:
+        """Done once `resources` knows all that is in the log now. `None` where it always does."""
+        return None
 
 
 class Author:

@@ -24,7 +24,7 @@ class Lease:
         """The open block, and each action in flight. The lease is renewed while there are any."""
         self.unsent: list[Event] = []
         """Results that could not be written. They are sent again, with the same ids."""
-        self.spoke_at = author.clock.now()
+        self.spoke_at = author.clock.monotonic()
         self._journal = journal
         self._author = author
 
@@ -33,7 +33,7 @@ class Lease:
 
     def send(self, event: Event) -> Future[Receipt]:
         future = self._journal.append(event)
-        self.spoke_at = self._author.clock.now()
+        self.spoke_at = self._author.clock.monotonic()
         return future
 
     def resend(self) -> None:
@@ -68,10 +68,10 @@ class Leases:
 
     def renew_due(self) -> None:
         """Call this several times a lease."""
-        now = self._clock.now()
+        now = self._clock.monotonic()
         with self._lock:
             self._held = {lease for lease in self._held if lease.users or lease.unsent}
-            due = [lease for lease in self._held if not 0 <= now - lease.spoke_at < self.seconds / 4]
+            due = [lease for lease in self._held if now - lease.spoke_at >= self.seconds / 4]
         for lease in due:
             try:
                 lease.resend()

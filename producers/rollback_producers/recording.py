@@ -3,33 +3,30 @@
 import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import replace
 from functools import cached_property
 from hashlib import blake2b
 from typing import Any, TypeVar
 
 from rollback_producers import next_steps
 from rollback_producers.action import Action, RecordedCall
-from rollback_producers.errors import LedgerUnavailable, NotApplied, NotApproved, ResourceBusy, RunLost
-from rollback_producers.journal import ResourceUse
+from rollback_producers.entering import Entering
+from rollback_producers.errors import LedgerUnavailable, NotApplied, NotApproved, RunLost
 from rollback_producers.leases import Lease
-from rollback_producers.reading import failed_reading, reading_from_probe
+from rollback_producers.observing import Observer
 from rollback_producers.secrets import describe
 from rollback_producers.session import Session
-from rollback_producers.step import CURRENT_STEP, Step
+from rollback_producers.step import CURRENT_STEP, ENCLOSING_STEPS, Step
 from rollback_producers.waiting import Waits
 from rollback_schemas.errors import InvalidInput, LedgerError
-from rollback_schemas.events import Intent, ResourceReused, StepDeferred, StepFinished, StepStarted
+from rollback_schemas.events import Intent, StepDeferred, StepFinished, StepStarted
 from rollback_schemas.limits import step_id
-from rollback_schemas.vocabulary import UNKNOWN, Reversibility, Seen, StepStatus
+from rollback_schemas.resources import Approach, Entrant
+from rollback_schemas.vocabulary import DIFFERENCE, Method, Reversibility, Seen, StepStatus
 
 logger = logging.getLogger("rollback_ledger")
 
 _IntentType = TypeVar("_IntentType", bound=Intent)
-_SHORTEST_RESOURCE_WAIT = 30.0
-_RESOURCE_POLL_SECONDS = (0.005, 0.25)
 _PASSED_UP_TO = "_rollback_ledger_passed_up_to"
-_FREE = ResourceUse(0, [], [], [])
 
 
 class Recording:
@@ -50,7 +47,7 @@ class Recording:
         self._session = session
         self._lease = lease
         self._call_id = call_id
-        self._prior: dict[str, Any] = {}
+        self._observer: Observer | None = None
 
     @cached_property
     def step(self) -> Step:
@@ -65,7 +62,7 @@ class Recording:
         )
 
     async def defer(self, waits: Waits) -> None:
-        await self._announce(self._intent(StepDeferred, 0), waits)
+        await self._announce(self._intent(StepDeferred), waits)
         self.deferred = True
 
     @contextmanager
@@ -90,51 +87,55 @@ class Recording:
         if action.reversibility is Reversibility.FILE_STATE:
             held.callback(await self._session.site.lock_step(self.step.id, waits.sleep))
 
-        give_up_at = self._session.author.clock.now() + max(_SHORTEST_RESOURCE_WAIT, 3 * action.terms.settle)
+        entering = None
+        if self.call.resource is not None:
+            entrant = Entrant(
+                self.call.resource, self._lease.run_id, self.number, action.terms.settle, ENCLOSING_STEPS.get()
+            )
+            entering = Entering(self._session, action, entrant, waits)
+            await entering.queue(held)
         while True:
-            use = await self._wait_for_resource(waits, give_up_at)
+            approach = None if entering is None else await entering.approach()
+            observer = Observer(action, self.call, self.step, self._session.journal.resources, approach)
             with ExitStack() as guard:
                 if action.reversibility is Reversibility.FILE_STATE:
                     guard.enter_context(action.guard(self.step))
-                await self._read_prior_state(waits)
-                if await self._start(use, waits):
+                await observer.read_before(waits)
+                if await self._start(observer, entering, approach, waits):
+                    self._observer, self.step = observer, observer.step
                     held.push(guard.pop_all())
                     return
 
     @contextmanager
     def as_current_step(self) -> Iterator[None]:
-        token = CURRENT_STEP.set(self.step)
+        step = self.step
+        token, steps_token = CURRENT_STEP.set(step), ENCLOSING_STEPS.set((*ENCLOSING_STEPS.get(), step.id))
         try:
             yield
         finally:
+            ENCLOSING_STEPS.reset(steps_token)
             CURRENT_STEP.reset(token)
 
     async def returned(self, result: Any, waits: Waits) -> None:
-        expected = () if self.action.expect else await self._snapshot_after(waits)
+        after = await self._read_after(waits, returned=True)
         try:
             recorded, masked = self.action.record_result(result, self.call.secrets)
             rendered = self._next_steps(recorded) if recorded is not None else ()
             finish = self._finish(
-                StepStatus.APPLIED,
-                result=recorded,
-                result_masked=masked,
-                next_steps=rendered or None,
-                expected=expected,
+                StepStatus.APPLIED, result=recorded, result_masked=masked, next_steps=rendered or None, **after
             )
             await self._record(finish, waits)
         except InvalidInput as error:
             problem = describe(error, self.call.secrets, with_type=False)
             logger.warning("Step %r is recorded without its result. %s", self.step.id, problem)
-            await self._record(
-                self._finish(StepStatus.APPLIED, result_omitted=True, error=problem, expected=expected), waits
-            )
+            await self._record(self._finish(StepStatus.APPLIED, result_omitted=True, error=problem, **after), waits)
 
     async def raised(self, error: BaseException, waits: Waits) -> None:
         text = describe(error, self.call.secrets)
         if isinstance(error, NotApplied) and getattr(error, _PASSED_UP_TO, None) != self.idempotency_key:
             finish = self._finish(StepStatus.NOT_APPLIED, error=text)
         else:
-            finish = self._finish(StepStatus.IN_DOUBT, error=text, expected=await self._snapshot_after(waits))
+            finish = self._finish(StepStatus.IN_DOUBT, error=text, **await self._read_after(waits, returned=False))
         await self._record(finish, waits)
 
     async def _seek_approval(self, waits: Waits) -> None:
@@ -147,57 +148,17 @@ class Recording:
         await self.raised(refusal, waits)
         raise refusal
 
-    async def _wait_for_resource(self, waits: Waits, give_up_at: float) -> ResourceUse:
-        """A retry must not race the old rollback."""
-        pause, longest_pause = _RESOURCE_POLL_SECONDS
-        while True:
-            use = self._resource_use()
-            others = self._others(use.queued + use.undoing)
-            if not others:
-                return use
-            if self._session.author.clock.now() >= give_up_at:
-                raise ResourceBusy(
-                    f"{self.action.name} was not run: step {step_id(*others[0])} on the same resource is still being "
-                    f"rolled back. Wait for run {others[0][0]!r} with `ledger.wait`, then try again."
-                )
-            await waits.sleep(pause)
-            pause = min(pause * 2, longest_pause)
-
-    async def _read_prior_state(self, waits: Waits) -> None:
-        action, step = self.action, self.step
-        try:
-            if action.snapshot is not None:
-                step = replace(step, before=None)
-                before = action.record_snapshot(await self._handle(action.snapshot, step, waits), self.call.secrets)
-                step = self.step = replace(step, before=action.restore_snapshot(before))
-                self._prior = {"prior": Seen.REVERSED, "before": before}
-                if action.expect is not None:
-                    expected = action.record_snapshot(await self._handle(action.expect, step, waits), self.call.secrets)
-                    prior = Seen.APPLIED if action.same_snapshot(before, expected) else Seen.REVERSED
-                    self._prior.update(prior=prior, expected=(expected,))
-            elif action.probe is not None and not action.creates:
-                reading = reading_from_probe(await self._handle(action.probe, step, waits))
-                self._prior = {"prior": reading.seen, "prior_error": reading.detail}
-        except (InvalidInput, LedgerUnavailable, NotApplied):
-            raise  # It was read but cannot be recorded, or the handler refuses the action.
-        except Exception as error:
-            self._prior = {"prior": UNKNOWN, "prior_error": failed_reading(error, self.call.secrets).detail}
-
-    async def _start(self, use: ResourceUse, waits: Waits) -> bool:
-        """Record the intent. False if an undo or a newer step got to the resource in the meantime."""
-        intent = self._intent(StepStarted, use.last_turn + 1 if self.call.resource is not None else 0)
+    async def _start(
+        self, observer: Observer, entering: Entering | None, approach: Approach | None, waits: Waits
+    ) -> bool:
+        """Record the intent. False if another step or an undo got to the resource in the meantime."""
+        intent = self._intent(StepStarted, turn=0 if approach is None else approach.turn, **observer.prior)
         try:
             await self._announce(intent, waits)
-            # We write and then look, and so does a worker, so at least one of us sees the other.
-            now = self._resource_use()
-            if self._others(now.undoing) or set(now.reversed) - set(use.reversed) or now.last_turn > intent.turn:
-                await self._record(
-                    self._finish(StepStatus.NOT_APPLIED, error="Another run got to the resource first."), waits
-                )
+            if entering is not None and approach is not None and not await entering.is_admitted(approach):
+                withdrawal = self._finish(StepStatus.NOT_APPLIED, error="Another step got to the resource first.")
+                await waits.result(self._lease.send(self._lease.event(withdrawal)))
                 return False
-            for run_id, number in now.reversed:
-                notice = self._session.author.event(run_id, ResourceReused(step=number, by=self.step.id))
-                await waits.result(self._session.journal.append(notice))
         except (InvalidInput, RunLost):
             raise
         except BaseException as error:
@@ -228,52 +189,40 @@ class Recording:
             logger.warning("The result of step %r is not recorded yet, and will be sent again. %s", self.step.id, error)
             self._lease.unsent.append(event)
 
-    async def _snapshot_after(self, waits: Waits) -> tuple[Any, ...]:
+    async def _read_after(self, waits: Waits, *, returned: bool) -> dict[str, Any]:
+        if self._observer is None or self.action.snapshot is None:
+            return {}
+        after = await self._observer.read_after(waits, returned=returned)
+        shows_its_work = after.get("seen") == Seen.APPLIED and not after.get("provisional")
+        if self.action.expect is None and self.action.terms.settle and not shows_its_work:
+            self._session.on_snapshot_due(self._lease.run_id)
+        return after
+
+    def _intent(self, kind: type[_IntentType], **details: Any) -> _IntentType:
         action = self.action
-        if (
-            action.reversibility is not Reversibility.FILE_STATE
-            or action.snapshot is None
-            or "before" not in self._prior
-        ):
-            return ()
-        try:
-            after = action.record_snapshot(await self._handle(action.snapshot, self.step, waits), self.call.secrets)
-        except Exception as error:
-            logger.warning(
-                "Could not take a snapshot after step %r: %s", self.step.id, describe(error, self.call.secrets)
-            )
-            return ()
-        return (after,)
-
-    async def _handle(self, handler: Any, step: Step, waits: Waits) -> Any:
-        return await waits.call(handler, step, self.action.terms.timeout)
-
-    def _resource_use(self) -> ResourceUse:
-        return _FREE if self.call.resource is None else self._session.journal.resource_use(self.call.resource)
-
-    def _others(self, steps: list[tuple[str, int]]) -> list[tuple[str, int]]:
-        return [step for step in steps if step[0] != self._lease.run_id]
-
-    def _intent(self, kind: type[_IntentType], turn: int) -> _IntentType:
-        action = self.action
+        is_file = action.reversibility is Reversibility.FILE_STATE
+        new_in_format_2 = action.method is Method.SNAPSHOT and (action.ignore or not (is_file or action.expect))
         return kind(
             owner=self._lease.owner,
             step=self.number,
             action=action.name,
             reversibility=action.reversibility,
-            method=action.method,
+            method=DIFFERENCE if new_in_format_2 else action.method,
             args=self.call.args,
             withheld=self.call.withheld,
             terms=action.terms,
             next_steps=self._next_steps(None),
             idempotency_key=self.idempotency_key,
-            site=self._session.site.id if action.reversibility is Reversibility.FILE_STATE else None,
+            site=self._session.site.id if is_file else None,
             resource=self.call.resource,
-            turn=turn,
+            prior_checked=True,
+            ignore=action.ignore,
+            independent=action.independent,
+            secrets=bool(self.call.secrets),
             call_id=self._call_id,
             untagged=action.untagged,
             conditional=True,
-            **self._prior,
+            **details,
         )
 
     def _finish(self, outcome: StepStatus, **details: Any) -> StepFinished:

@@ -20,6 +20,7 @@ from rollback_producers.leases import Lease
 from rollback_producers.recording import Recording
 from rollback_producers.secrets import describe
 from rollback_producers.session import Session
+from rollback_producers.step import ENCLOSING_STEPS
 from rollback_producers.waiting import Waits, complete
 from rollback_schemas.base import Payload, utc
 from rollback_schemas.errors import InvalidInput, LedgerError, LimitExceeded
@@ -97,15 +98,16 @@ class Run:
 
     def bind(self, function: Callable[P, T]) -> Callable[P, T]:
         """Return `function` such that the actions it calls belong to this run, on whatever thread it runs."""
+        enclosing = ENCLOSING_STEPS.get()
 
         @wraps(function)
         def bound(*args: P.args, **kwargs: P.kwargs) -> T:
-            with self._as_current():
+            with self._as_current(enclosing):
                 return function(*args, **kwargs)
 
         @wraps(function)
         async def bound_async(*args: P.args, **kwargs: P.kwargs) -> Any:
-            with self._as_current():
+            with self._as_current(enclosing):
                 return await cast(Awaitable[Any], function(*args, **kwargs))
 
         return cast(Callable[P, T], bound_async) if inspect.iscoroutinefunction(function) else bound
@@ -282,9 +284,10 @@ class Run:
                 CURRENT_RUN.reset(self._token)
 
     @contextmanager
-    def _as_current(self) -> Iterator[None]:
-        token = CURRENT_RUN.set(self)
+    def _as_current(self, enclosing: tuple[str, ...]) -> Iterator[None]:
+        token, steps_token = CURRENT_RUN.set(self), ENCLOSING_STEPS.set(ENCLOSING_STEPS.get() or enclosing)
         try:
             yield
         finally:
+            ENCLOSING_STEPS.reset(steps_token)
             CURRENT_RUN.reset(token)

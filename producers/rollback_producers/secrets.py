@@ -71,6 +71,28 @@ def scrub_json(value: Any, secrets: Collection[str]) -> Any:
     return [scrub_json(item, secrets) for item in value] if isinstance(value, list) else value
 
 
+def mask_unknown(value: Any, known: Any) -> Any:
+    """For a reader who cannot know the run's secrets: keep only the keys and values that `known` has too."""
+    texts = set(_texts_and_numbers(known))
+
+    def masked(part: Any) -> Any:
+        if isinstance(part, dict):
+            return {masked(key): masked(item) for key, item in part.items()}
+        if isinstance(part, list):
+            return [masked(item) for item in part]
+        return part if part is None or isinstance(part, bool) or part in texts else MASK
+
+    return masked(value)
+
+
+def _texts_and_numbers(value: Any) -> Iterator[Any]:
+    if isinstance(value, dict | list | tuple):
+        for item in [*value, *value.values()] if isinstance(value, dict) else value:
+            yield from _texts_and_numbers(item)
+    else:
+        yield value
+
+
 def describe(error: BaseException, secrets: Collection[str] = (), *, with_type: bool = True) -> str:
     """An exception as text that is fit for the log."""
     try:

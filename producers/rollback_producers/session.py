@@ -8,6 +8,7 @@ from typing import Any
 from rollback_producers.action import Action
 from rollback_producers.journal import Author, Journal
 from rollback_producers.leases import Leases
+from rollback_producers.queues import Queues
 from rollback_producers.site import Site
 from rollback_producers.step import Step
 from rollback_producers.waiting import Waits
@@ -25,4 +26,6 @@ class Session:
     suspending: Waits
     approve: Callable[[Step], Any] | None = None
     on_failure: Callable[[str], None] = lambda run_id: None
+    on_snapshot_due: Callable[[str], None] = lambda run_id: None
+    queues: Queues = field(default_factory=Queues)
     pid: int = field(default_factory=os.getpid)

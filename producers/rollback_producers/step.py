@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 from rollback_producers.errors import NoActiveRun
@@ -15,14 +15,17 @@ class Arguments(Mapping[str, Any]):
 
     def __init__(self, values: dict[str, Any]) -> None:
         self._values = values
+        self.read: set[str] = set()
 
     def __getitem__(self, name: str) -> Any:
+        self.read.add(name)
         value = self._values[name]
         if isinstance(value, Withheld):
             raise withheld_error(f"The argument {name}")
         return value
 
     def __contains__(self, name: object) -> bool:
+        self.read.add(str(name))
         return name in self._values
 
     def __iter__(self) -> Iterator[str]:
@@ -53,7 +56,52 @@ class Step:
     _site: Site | None = field(default=None, repr=False, compare=False)
 
 
+@dataclass(frozen=True, slots=True, repr=False)
+class ObservedStep(Step):
+    """Notes what a handler goes by, which tells what its answer is worth."""
+
+    _asked: set[str] = field(default_factory=set, compare=False)
+
+    @classmethod
+    def of(cls, step: Step) -> "ObservedStep":
+        values = {name: getattr(step, name) for name in _FIELDS}
+        if isinstance(step.args, Arguments):
+            values["args"] = Arguments(step.args._values)
+        return cls(**values)
+
+    def __getattribute__(self, name: str) -> Any:
+        if name in _FIELDS:
+            object.__getattribute__(self, "_asked").add(name)
+        return object.__getattribute__(self, name)
+
+    def __repr__(self) -> str:
+        """Logging a step is not asking it anything."""
+        return repr(Step(**{name: object.__getattribute__(self, name) for name in _FIELDS}))
+
+    @property
+    def went_by_lost_result(self) -> bool:
+        return "result" in self._asked and "in_doubt" not in self._asked
+
+    @property
+    def went_by_own_mark(self) -> bool:
+        """Then it looks for what this very step made, and no other step's write can pass for that."""
+        return "args" not in self._asked and not self._asked.isdisjoint(("result", "idempotency_key"))
+
+    @property
+    def arguments_read(self) -> frozenset[str] | None:
+        """`None` if it may have gone by the step's identity too."""
+        args = object.__getattribute__(self, "args")
+        by_arguments = isinstance(args, Arguments) and self._asked.isdisjoint(
+            ("id", "run_id", "result", "idempotency_key")
+        )
+        return frozenset(args.read) if by_arguments else None
+
+
+_FIELDS = frozenset(each.name for each in fields(Step))
+
 CURRENT_STEP: ContextVar[Step | None] = ContextVar("rollback_ledger_step", default=None)
+ENCLOSING_STEPS: ContextVar[tuple[str, ...]] = ContextVar("rollback_ledger_enclosing_steps", default=())
+"""The ids of the steps whose actions the running code was called from, outermost first."""
 
 
 def current_step() -> Step:

@@ -8,6 +8,7 @@ import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
+from contextlib import suppress
 from inspect import isawaitable, iscoroutinefunction
 from typing import Any, TypeVar
 
@@ -29,6 +30,14 @@ class Waits(ABC):
     async def sleep(self, seconds: float) -> None: ...
 
     @abstractmethod
+    async def for_ledger(self, change: Future[None], seconds: float) -> None:
+        """Wait on the ledger's clock, until it has changed or the time is up."""
+
+    @abstractmethod
+    async def for_peer(self, handover: Future[None], seconds: float) -> None:
+        """The same for another thread or task of this process, which takes real time even in a test."""
+
+    @abstractmethod
     async def call(self, handler: Callable[[Any], Any], argument: Any, timeout: float | None) -> Any:
         """Call a sync or async handler, and raise `TimeoutError` if it overruns."""
 
@@ -39,6 +48,13 @@ class Blocking(Waits):
 
     async def sleep(self, seconds: float) -> None:
         self._clock.sleep(seconds)
+
+    async def for_ledger(self, change: Future[None], seconds: float) -> None:
+        self._clock.wait(change, seconds)
+
+    async def for_peer(self, handover: Future[None], seconds: float) -> None:
+        with suppress(TimeoutError):
+            handover.result(seconds)
 
     async def call(self, handler: Callable[[Any], Any], argument: Any, timeout: float | None) -> Any:
         if timeout is None:
@@ -62,6 +78,14 @@ class Suspending(Waits):
 
     async def sleep(self, seconds: float) -> None:
         await self._clock.sleep_async(seconds)
+
+    async def for_ledger(self, change: Future[None], seconds: float) -> None:
+        await self._clock.wait_async(change, seconds)
+
+    async def for_peer(self, handover: Future[None], seconds: float) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self.result(handover)
 
     async def call(self, handler: Callable[[Any], Any], argument: Any, timeout: float | None) -> Any:
         try:

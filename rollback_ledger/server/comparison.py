@@ -97,9 +97,9 @@ def _judge(step: StepState, read: Evidence | None, order: Order, superseded: boo
     fresh = order.read > order.status
     if step.status is StepStatus.REVERSED:
         if not fresh and read.outcome == Seen.REVERSED:
-            since = " A later step has used the resource since." if step.reused else ""
+            since = " A later step has used the resource since." if superseded else ""
             return Agreement.MATCH, f"This read earned the verdict.{since}"
-        superseded = step.reused  # The core's own answer, by which it withdraws a verdict or lets it stand.
+        superseded = _is_put_down_to_another_step(step)
     if step.status is StepStatus.REVERSING:
         return Agreement.INCONCLUSIVE, "The rollback is still under way."
     if not fresh:
@@ -109,6 +109,14 @@ def _judge(step: StepState, read: Evidence | None, order: Order, superseded: boo
     if read.outcome == Seen.CHANGED:
         return Agreement.INCONCLUSIVE, "Someone else has changed it since."
     return _judge_fresh_read(step, read.outcome == Seen.APPLIED, read.time.timestamp() - order.status_time)
+
+
+def _is_put_down_to_another_step(step: StepState) -> bool:
+    """The core's own answer, by which it withdraws a verdict or lets it stand."""
+    answer = step.trail[-1].data
+    if not isinstance(answer, events.Confirmation) or answer.seen != Seen.APPLIED:
+        return step.watch_was_ended_by_notice
+    return step.drift is None
 
 
 def _judge_open_case(step: StepState, read: Evidence, superseded: bool) -> _Judgement:

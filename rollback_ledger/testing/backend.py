@@ -9,9 +9,9 @@ from inspect import isawaitable
 from typing import Any
 
 from rollback_processors.backend import Backend, Taker
-from rollback_processors.core.state import NEVER
-from rollback_processors.embedded import Engine
-from rollback_processors.store import Queries, Store
+from rollback_processors.core.run.state import NEVER
+from rollback_processors.embedded import EmbeddedLog, OnEmbeddedLog
+from rollback_processors.store import Store
 from rollback_processors.workers.fitting import Fitting
 from rollback_processors.workers.job import Abandoned, Answer, Job
 from rollback_producers.catalog import Catalog
@@ -26,18 +26,15 @@ from rollback_schemas.envelope import Event, encode
 from rollback_schemas.vocabulary import CommandKind
 
 
-class MemoryBackend(Backend):
+class MemoryBackend(OnEmbeddedLog):
     def __init__(self, clock: Clock) -> None:
-        super().__init__()
-        database = Database(None)
+        super().__init__(EmbeddedLog(Store(Database(None)), clock, decides=True))
         self.url = "the in-memory ledger"
-        self.queries = Queries(database)
-        self._engine = Engine(Store(database), clock, decides=True)
         self._lock = threading.RLock()
 
     @property
     def next_timer(self) -> float:
-        return self._engine.next_timer
+        return self._log.next_timer
 
     def append(self, event: Event) -> Future[Receipt]:
         future: Future[Receipt] = Future()
@@ -47,24 +44,21 @@ class MemoryBackend(Backend):
     def turn(self, *events: Event) -> list[Receipt]:
         """Append the events, and decide whatever is due."""
         with self._lock:
-            turn = self._engine.turn([(event, encode(event)) for event in events])
-            for taker, command, claim in turn.deliveries:
-                taker.start(command, claim)
-            self._announce(turn.changes)
-            return turn.receipts
-
-    def sync(self) -> None:
-        """Nothing to do: `append` returns once the store has the event."""
+            commit = self._log.commit([(event, encode(event)) for event in events])
+            for taker, command, claimed_at in commit.deliveries:
+                taker.start(command, claimed_at)
+            self._tell_of(commit)
+            return commit.receipts
 
     def serve(self, taker: Taker) -> None:
-        self._engine.takers += (taker,)
+        self._log.takers += (taker,)
 
     def stop_serving(self, taker: Taker) -> None:
-        self._engine.takers = tuple(other for other in self._engine.takers if other is not taker)
+        self._log.takers = tuple(other for other in self._log.takers if other is not taker)
 
     def rebuild(self) -> int:
         with self._lock:
-            return self._engine.store.rebuild()
+            return self._log.engine.store.rebuild()
 
     def close(self) -> None:
         self.queries.database.close()
@@ -83,7 +77,7 @@ class QueuedWorker(Fitting):
     def room(self, action: str) -> int:
         return 2**31
 
-    def start(self, command: Command, claim: Event | None, on_done: Callable[[], None] | None = None) -> None:
+    def start(self, command: Command, claimed_at: float | None, on_done: Callable[[], None] | None = None) -> None:
         self.queue.append(command)
 
     def do_next(self) -> None:
@@ -93,7 +87,9 @@ class QueuedWorker(Fitting):
             answer = self.answer(job, command.timeout)
         except Abandoned:
             answer = job.interrupted(f"The call did not end within {command.timeout:g} s.")
-        self._backend.append(self._author.event(command.run_id, answer))
+        self._backend.append(self.conclude(job, answer))
+        for offer in self.offers() if self._outages.has_ended else ():
+            self._backend.append(offer)
 
     def answer(self, job: Job, timeout: float = NEVER) -> Answer:
         return complete(job.run(_InCallersThread(self._threads, self._author.clock, timeout)))
@@ -111,6 +107,9 @@ class _InCallersThread:
         self._threads = threads
         self._clock = clock
         self._timeout = timeout
+
+    def untimed(self) -> None:
+        """Nothing is timed outside `timed` here."""
 
     @contextmanager
     def timed(self, on_begin: Callable[[], None] | None = None) -> Iterator[None]:

@@ -10,8 +10,8 @@ from typing import Any, ParamSpec
 from rollback_ledger.testing.hooks import with_hooks
 from rollback_ledger.testing.memory import MemoryLedger
 from rollback_processors.core import RunState
-from rollback_processors.core.state import NEVER, OpenCommand
-from rollback_processors.core.timing import poll_interval
+from rollback_processors.core.run.state import NEVER, OpenCommand
+from rollback_processors.core.run.timing import poll_interval
 from rollback_processors.views import command_of
 from rollback_producers.action import Action
 from rollback_producers.catalog import Catalog

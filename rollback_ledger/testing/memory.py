@@ -3,10 +3,12 @@
 import asyncio
 import threading
 from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
 from contextvars import Context
 from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from rollback_ledger.ledger import Ledger
 from rollback_ledger.locations import Location
@@ -22,7 +24,6 @@ from rollback_schemas.reports import Report
 from rollback_schemas.vocabulary import RunStatus
 
 _LONGEST_WAIT = 365 * 86_400.0
-_LONGEST_SKIP = 60.0
 
 
 class VirtualClock(Clock):
@@ -33,6 +34,9 @@ class VirtualClock(Clock):
 
     def now(self) -> float:
         return self._now
+
+    def monotonic(self) -> float:
+        return self.now()
 
     def sleep(self, seconds: float) -> None:
         self._now += seconds
@@ -108,11 +112,6 @@ class MemoryLedger(Ledger):
         self._backend.serve(self._queued)
         return runtime
 
-    def _let_others_work(self, seconds: float) -> None:
-        # Nothing changes before the next timer, so the agent is spared the short polls until then.
-        idle = 0.0 if self._queued.queue else self._backend.next_timer - self.clock.now()
-        self.advance(max(seconds, min(idle, _LONGEST_SKIP)))
-
     def _work(self, seconds: float, until: Callable[[], bool]) -> None:
         end = self._runtime.session.author.clock.now() + seconds
         with self._working:
@@ -137,8 +136,17 @@ class _AgentClock(Clock):
     def now(self) -> float:
         return self._ledger.clock.now()
 
+    def monotonic(self) -> float:
+        return self._ledger.clock.monotonic()
+
+    def wait(self, future: Future[Any], seconds: float) -> None:
+        self._ledger._work(seconds, until=future.done)
+
+    async def wait_async(self, future: Future[Any], seconds: float) -> None:
+        await asyncio.to_thread(self.wait, future, seconds)
+
     def sleep(self, seconds: float) -> None:
-        self._ledger._let_others_work(seconds)
+        self._ledger.advance(seconds)
 
     async def sleep_async(self, seconds: float) -> None:
         await asyncio.to_thread(self.sleep, seconds)

@@ -89,7 +89,7 @@ class ServerCall:
         self.__module__, self.__qualname__ = "mcp", json.dumps(self.spec, sort_keys=True)
 
     async def __call__(self, step: Step) -> Any:
-        spec, values = self.spec, values_of(step)
+        spec, values = self.spec, StepValues(step)
         if self.role == "restore" and step.before is None and "if_absent" in spec:
             spec = spec["if_absent"]
         result = await self.server.call(spec["tool"], templates.fill(spec.get("args", {}), values))
@@ -152,12 +152,20 @@ class Expected:
         self.__module__, self.__qualname__ = "value", json.dumps(self.template, sort_keys=True)
 
     def __call__(self, step: Step) -> Any:
-        return templates.fill(self.template, values_of(step))
+        return templates.fill(self.template, StepValues(step))
 
 
-def values_of(step: Step) -> dict[str, Any]:
-    """A result or snapshot that the step lacks is left out, so that using it is an error and not a null."""
-    return {root: value for root in _ROOTS if (value := getattr(step, root)) is not None}
+class StepValues(dict[str, Any]):
+    """Asks the step only for what a template uses, since the ledger notes what a handler went by."""
+
+    def __init__(self, step: Step) -> None:
+        self._step = step
+
+    def __missing__(self, root: str) -> Any:
+        # Using a result or snapshot that the step lacks is an error, and not a null.
+        if root not in _ROOTS or (value := getattr(self._step, root)) is None:
+            raise KeyError(root)
+        return value
 
 
 def _holds(whole: Any, part: Any) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import Field
 
 from rollback_schemas.base import Model, Payload, one_of
-from rollback_schemas.reports import Evidence
+from rollback_schemas.reports import Evidence, Values
 from rollback_schemas.vocabulary import CaseOutcome, CaseReason, CaseStatus, Reversibility
 
 CASE_CHANGES = ("opened", "updated", "claimed", "released", "commented", "overdue", "closed")
@@ -45,6 +45,7 @@ class Case(Model):
     closed_by: str | None = None
     note: str | None = None
     observed: Evidence | None = Field(default=None, description="The latest read of the real state.")
+    values: Values | None = Field(default=None, description="For a conflict, or an unconfirmed or drifted step.")
     revision: int = Field(description="Grows with each change, so that a consumer can drop stale copies.")
 
 

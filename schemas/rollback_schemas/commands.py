@@ -31,9 +31,13 @@ class Command(Payload):
     result_masked: bool = False
     before: Any = None
     expected: tuple[Any, ...] = ()
+    ignore: tuple[str, ...] = ()
     in_doubt: bool
     idempotency_key: str
-    first_call: bool = Field(description="No reverse call has been made yet, so one is due whatever a read says.")
+    first_call: bool = Field(description="A first reverse call is due, even if a read shows no change.")
+    needs_witness: bool = Field(default=False, description="No read has shown the step's change yet.")
+    final: bool = Field(default=False, description="The step's time is up, so an outage does not hold this back.")
+    secrets: bool = Field(default=False, description="The run has met a secret, which a read could show.")
     timeout: PositiveSeconds = Field(description="Seconds allowed for each call of a handler.")
 
     @property

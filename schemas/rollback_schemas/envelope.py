@@ -13,7 +13,7 @@ from rollback_schemas.errors import InvalidInput, LimitExceeded
 from rollback_schemas.events import LEDGER_EVENTS
 from rollback_schemas.limits import MAX_EVENT_BYTES, MAX_NESTING, check_name
 
-SCHEMA_VERSION = 1
+SCHEMA_VERSION = 2
 CONTENT_TYPE = "application/cloudevents+json"
 PAYLOADS: dict[str, type[Payload]] = {payload.TYPE: payload for payload in (*LEDGER_EVENTS, Command, CaseUpdate)}
 
@@ -30,7 +30,7 @@ class Event(Model):
     type: Name
     subject: Name = Field(description="The run id.")
     time: Time
-    schemaversion: int = Field(default=SCHEMA_VERSION, ge=1)
+    schemaversion: int = Field(default=1, ge=1)
     causationid: Name | None = Field(default=None, description="On decisions only: the event that it must follow.")
     data: SerializeAsAny[Payload]
 
@@ -43,6 +43,7 @@ def wrap(data: Payload, *, id: str, source: str, run_id: str, time: float, cause
         type=data.TYPE,
         subject=run_id,
         time=utc(time),
+        schemaversion=SCHEMA_VERSION,
         causationid=cause,
         data=data,
     )

@@ -40,6 +40,35 @@ class Evidence(Model):
     detail: str = ""
 
 
+class Difference(Model):
+    """One place where the three states disagree. Each is JSON text, `(absent)` or `(unknown)`."""
+
+    path: str
+    """Dotted, and empty for the whole value."""
+    before: str
+    after: str
+    read: str
+
+
+class Values(Model):
+    """The states behind a case: snapshots, or for an action with a probe, what that said."""
+
+    before: Any = None
+    after: Any = None
+    read: Any = None
+    unknown: list[str]
+    """Those of the three that the ledger does not have."""
+    differences: list[Difference]
+    more_differences: int = 0
+    """How many were left out of the list."""
+
+    @property
+    def lines(self) -> list[str]:
+        """The differences as plain text."""
+        lines = [f"{d.path or 'state'}: before {d.before}, after {d.after}, read {d.read}" for d in self.differences]
+        return [*lines, f"and {self.more_differences:,} more differences"] if self.more_differences else lines
+
+
 class StepReport(Model):
     id: str
     number: int
@@ -55,6 +84,9 @@ class StepReport(Model):
     error: str | None = None
     in_doubt: bool = False
     untagged: bool = False
+    values: Values | None = None
+    waiting: str | None = None
+    """Why its undo is held up, if it is: for its turn on a resource, or by an outage."""
 
 
 class Report(Model):
@@ -79,7 +111,10 @@ class Report(Model):
             line = f"{step.number}. {step.action}: {_STEP_WORDS[step.status]}"
             if step.status is StepStatus.NEEDS_HUMAN:
                 lines.append(f"{line} ({step.reason}). {step.detail}")
+                lines.extend(f"   {difference}" for difference in (step.values.lines if step.values else ()))
                 lines.extend(f"   - {instruction}" for instruction in step.next_steps)
+            elif step.waiting:
+                lines.append(f"{line}. {step.waiting}")
             elif self.status is RunStatus.ROLLING_BACK and step.status in (StepStatus.APPLIED, StepStatus.IN_DOUBT):
                 lines.append(f"{line}; not undone yet.")
             else:

@@ -22,6 +22,10 @@ class Method(StrEnum):
     NONE = "none"
 
 
+DIFFERENCE = "difference"
+"""An intent's word for `snapshot` on terms that format 1 lacks, so that its readers hand the step to a person."""
+
+
 class Seen(StrEnum):
     """What a probe found: our change, its absence, or someone else's change."""
 
@@ -32,6 +36,13 @@ class Seen(StrEnum):
 
 UNKNOWN = "unknown"
 """Stands in for a `Seen` when the real state could not be read."""
+
+
+class Doubt(StrEnum):
+    """Whose write, made less than `settle` before, a prior read may have missed."""
+
+    OWN_RUN = "own_run"
+    OTHER_RUN = "other_run"
 
 
 class RunStatus(StrEnum):
@@ -89,16 +100,20 @@ class CaseOutcome(StrEnum):
 
 
 class CommandKind(StrEnum):
+    """A `look` calls no handler. It asks a worker who else is at the step's resource."""
+
     UNDO = "undo"
     PROBE = "probe"
+    LOOK = "look"
 
 
 class Purpose(StrEnum):
-    """Why a command was issued: to earn a verdict, to see that one still holds, or because a person asked."""
+    """Why a command was issued: to earn a verdict, to see that one holds, on request, or to see what an action did."""
 
     ROLLBACK = "rollback"
     WATCH = "watch"
     CHECK = "check"
+    SNAPSHOT = "snapshot"
 
 
 class UndoOutcome(StrEnum):
@@ -110,6 +125,16 @@ class UndoOutcome(StrEnum):
     SKIPPED = "skipped"
     POSTPONED = "postponed"
     CONFLICT = "conflict"
+    HELD = "held"
+    PRIOR_DOUBTED = "prior_doubted"
+
+
+class Obstacle(StrEnum):
+    """Why no read speaks of a step: a newer step stands, another is at work, or the action has an outage."""
+
+    COVERED = "covered"
+    BUSY = "busy"
+    OUTAGE = "outage"
 
 
 _Word = TypeVar("_Word", bound=StrEnum)

@@ -21,7 +21,7 @@ def everything(url):
 def test_deleting_the_derived_tables_and_rebuilding_changes_no_report_and_calls_no_handler(app, old_url, damage):
     before = everything(old_url)
     with closing(sqlite3.connect("old.db", isolation_level=None)) as connection:
-        for table in set(TABLES) - {"folded"}:
+        for table in set(TABLES) - {"derived"}:
             connection.execute(damage.format(table))
         events = connection.execute("SELECT * FROM events").fetchall()
         assert json.loads(cli("rebuild", "--url", old_url, "--json").stdout) == {"events": len(events)}

@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from rollback_processors.core import Moment, RunState, decide, evolve
-from rollback_processors.core.state import NEVER, replace
+from rollback_processors.core.run.state import NEVER, replace
 from rollback_processors.views import report_of
 from rollback_schemas import events
 from rollback_schemas.envelope import wrap

@@ -4,8 +4,8 @@ from importlib import import_module
 
 import pytest
 
-from rollback_processors.core import fold_commands
-from rollback_processors.core.state import replace
+from rollback_processors.core.run import fold_commands
+from rollback_processors.core.run.state import replace
 from rollback_processors.workers.job import Job
 from rollback_producers.recording import Recording
 from rollback_schemas.vocabulary import StepStatus
@@ -28,7 +28,7 @@ from tests.simulation.history import (
 from tests.simulation.judge import judge
 from tests.simulation.simulation import Simulation
 
-decide = import_module("rollback_processors.core.decide")  # The package exports a function of the same name.
+decide = import_module("rollback_processors.core.run.decide")  # The package exports a function of the same name.
 
 
 def take_a_raised_step_as_not_applied(patch):

@@ -1,12 +1,12 @@
-"""Runs the engine on a thread, which commits everything that is waiting in one transaction."""
+"""Runs the embedded log on a thread, which commits everything that is waiting in one transaction."""
 
 import logging
 import threading
 from concurrent.futures import Future
 
-from rollback_processors.backend import Backend, Taker
-from rollback_processors.embedded.engine import FROZEN_SECONDS, Engine
-from rollback_processors.store import Queries, Store
+from rollback_processors.backend import Taker
+from rollback_processors.embedded.log import FROZEN_SECONDS, EmbeddedLog, OnEmbeddedLog
+from rollback_processors.store import Store
 from rollback_producers.clock import Clock
 from rollback_producers.errors import LedgerUnavailable
 from rollback_producers.journal import Receipt
@@ -28,14 +28,12 @@ _MOST_LINGERS = 20
 _Waiting = tuple[Event, bytes, Future[Receipt]]
 
 
-class EmbeddedBackend(Backend):
+class EmbeddedBackend(OnEmbeddedLog):
     def __init__(self, url: str, database: Database, *, decides: bool) -> None:
-        super().__init__()
-        self.url = url
-        self.queries = Queries(database)
         self._clock = Clock()
-        self._engine = Engine(Store(database), self._clock, decides=decides)
-        self._engine_lock = threading.Lock()
+        super().__init__(EmbeddedLog(Store(database), self._clock, decides=decides))
+        self.url = url
+        self._log_lock = threading.Lock()
         self._wake = threading.Condition(threading.Lock())
         self._waiting: list[_Waiting] = []
         self._closed = False
@@ -56,23 +54,20 @@ class EmbeddedBackend(Backend):
             self._wake.notify()
         return future
 
-    def sync(self) -> None:
-        """Nothing to do: every writer derives the tables in the transaction that appends."""
-
     def serve(self, taker: Taker) -> None:
-        with self._engine_lock:
-            self._engine.takers += (taker,)
+        with self._log_lock:
+            self._log.takers += (taker,)
         with self._wake:
             self._scan_at = 0.0
             self._wake.notify()
 
     def stop_serving(self, taker: Taker) -> None:
-        with self._engine_lock:
-            self._engine.takers = tuple(other for other in self._engine.takers if other is not taker)
+        with self._log_lock:
+            self._log.takers = tuple(other for other in self._log.takers if other is not taker)
 
     def rebuild(self) -> int:
-        with self._engine_lock:
-            return self._engine.store.rebuild()
+        with self._log_lock:
+            return self._log.engine.store.rebuild()
 
     def close(self) -> None:
         with self._wake:
@@ -82,14 +77,14 @@ class EmbeddedBackend(Backend):
         self.queries.database.close()
 
     def _loop(self) -> None:
-        last_seen = self._clock.now()
+        last_seen = self._clock.monotonic()
         while True:
             waiting = self._collect()
             if self._closed and not waiting:
                 return
-            now = self._clock.now()
+            now = self._clock.monotonic()
             if now - last_seen > FROZEN_SECONDS:
-                self._engine.note_downtime()
+                self._log.note_downtime()
             last_seen = now
             try:
                 self._turn(waiting, now)
@@ -99,7 +94,7 @@ class EmbeddedBackend(Backend):
     def _collect(self) -> list[_Waiting]:
         with self._wake:
             if not self._waiting and not self._closed:
-                until_timer = max(self._engine.next_timer, self._quiet_until) - self._clock.now()
+                until_timer = max(self._log.next_timer, self._quiet_until) - self._clock.monotonic()
                 self._wake.wait(max(0.0, min(_POLL_SECONDS, until_timer)))
         if self._busy:
             self._let_batch_fill()
@@ -117,31 +112,35 @@ class EmbeddedBackend(Backend):
                 return
 
     def _turn(self, waiting: list[_Waiting], now: float) -> None:
-        engine = self._engine
-        with self._engine_lock:
-            scan = bool(engine.takers) and now >= self._scan_at
-            if not waiting:
-                has_work = scan or engine.next_timer <= now
-                if now < self._quiet_until or not (has_work or (self._follows() and engine.store.changed_elsewhere())):
-                    return
-            turn = engine.turn([item[:2] for item in waiting], scan=scan, watched_runs=self._watched_runs)
+        log = self._log
+        with self._log_lock:
+            scan = bool(log.takers) and now >= self._scan_at
+            if not waiting and not self._has_work(scan, now):
+                return
+            commit = log.commit([item[:2] for item in waiting], scan=scan, watched_runs=self._watched_runs)
             if scan:
                 self._scan_at = now + _SCAN_SECONDS
-            if engine.backlog:
+            if log.backlog:
                 self._scan_at = min(self._scan_at, now + _POLL_SECONDS)
-            for taker, command, claim in turn.deliveries:
-                taker.start(command, claim)
-        for (_, _, future), receipt in zip(waiting, turn.receipts, strict=True):
+            for taker, command, claimed_at in commit.deliveries:
+                taker.start(command, claimed_at)
+        # First, since a writer that has its receipt may close the ledger at once.
+        self._tell_of(commit)
+        for (_, _, future), receipt in zip(waiting, commit.receipts, strict=True):
             future.set_result(receipt)
-        self._announce(turn.changes, turn.watched)
+
+    def _has_work(self, scan: bool, now: float) -> bool:
+        if now < self._quiet_until:
+            return False
+        return scan or self._log.next_timer <= now or (self._follows() and self._log.engine.store.changed_elsewhere())
 
     def _follows(self) -> bool:
         """Whether anything here cares about what other processes write."""
-        return self._engine.decides or bool(self._engine.takers or self._watchers)
+        return self._log.decides or bool(self._log.takers or self._watchers) or self.resources.has_waiters
 
     def _fail(self, waiting: list[_Waiting], error: Exception) -> None:
-        self._engine.note_downtime()
-        self._quiet_until = self._clock.now() + _SECONDS_AFTER_AN_ERROR
+        self._log.note_downtime()
+        self._quiet_until = self._clock.monotonic() + _SECONDS_AFTER_AN_ERROR
         unanswered = [future for _, _, future in waiting if not future.done()]
         for future in unanswered:
             future.set_exception(error)

@@ -5,11 +5,11 @@ from contextlib import ExitStack, closing
 from functools import partial
 
 from rollback_processors.backend import Backend, Taker
-from rollback_processors.changes import Change
+from rollback_processors.kafka.catching_up import CatchingUp
 from rollback_processors.kafka.dispatcher import Dispatcher
 from rollback_processors.kafka.replica import Replica
 from rollback_processors.kafka.topics import Inspector
-from rollback_processors.store import Queries
+from rollback_processors.store.batch import Batch
 from rollback_producers.errors import LedgerUnavailable
 from rollback_producers.journal import Receipt
 from rollback_producers.kafka.cluster import Cluster
@@ -23,7 +23,6 @@ _SECONDS_FOR_LAST_WRITES = 2.0
 class KafkaBackend(Backend):
     def __init__(self, cluster: Cluster) -> None:
         """Returns once the replica has caught up, since no receipt can be given before."""
-        super().__init__()
         self.url = cluster.url
         self._cluster = cluster
         self._dispatchers: dict[Taker, Dispatcher] = {}
@@ -33,7 +32,9 @@ class KafkaBackend(Backend):
             inspector = opened.enter_context(closing(Inspector(cluster)))
             self._replica = opened.enter_context(closing(Replica(cluster, inspector, self._on_batch)))
             self._writer = opened.enter_context(closing(Writer(cluster)))
-            self.queries = Queries(self._replica.copy.database)
+            super().__init__(self._replica.engine)
+            self._catching_up = opened.enter_context(closing(CatchingUp(self._replica.sync)))
+            self._replica.start()
             self._replica.sync()
             self._opened = opened.pop_all()
 
@@ -49,6 +50,10 @@ class KafkaBackend(Backend):
     def sync(self) -> None:
         self._check_open()
         self._replica.sync()
+
+    def catch_up(self) -> Future[None]:
+        self._check_open()
+        return self._catching_up.ask()
 
     def serve(self, taker: Taker) -> None:
         dispatcher = Dispatcher(self._cluster, self._replica, taker, self.append)
@@ -89,7 +94,10 @@ class KafkaBackend(Backend):
         if error is not None:
             self._replica.readback.settle(body, self._cluster.explain(error))
 
-    def _on_batch(self, changes: list[Change]) -> None:
+    def _on_batch(self, batch: Batch) -> None:
         for dispatcher in self._serving:
-            dispatcher.note(changes)
-        self._announce(changes)
+            dispatcher.note(batch.changes)
+        self._announce(batch.changes)
+        self.resources.wake_agents(batch.resources)
+        if self._serving:
+            self._wake_undos(batch.resources)

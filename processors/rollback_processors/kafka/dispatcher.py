@@ -163,7 +163,7 @@ class Dispatcher:
         if command.kind != CommandKind.UNDO:
             self._run(command, None)
             return
-        claim = self._taker.claim(command)
+        claim, asked_at = self._taker.claim(command), monotonic()
         claimed: Future[Receipt] | None = None
         with suppress(LedgerError):
             claimed = self._append(claim)
@@ -173,9 +173,9 @@ class Dispatcher:
         offer.claim_sent = True
         self._claiming[command.id] = offer
         self._claims[command.action] += 1
-        claimed.add_done_callback(partial(self._claimed, command, claim, monotonic()))
+        claimed.add_done_callback(partial(self._claimed, command, asked_at))
 
-    def _claimed(self, command: Command, claim: Event, asked_at: float, claimed: Future[Receipt]) -> None:
+    def _claimed(self, command: Command, asked_at: float, claimed: Future[Receipt]) -> None:
         with self._lock:
             self._claims[command.action] -= 1
             self._lock.notify_all()
@@ -186,8 +186,8 @@ class Dispatcher:
                 # It may not have been written, or may have lapsed. Another claim tells.
                 self._waiting[command.id] = offer
             elif claimed.result().refusal is None:
-                self._run(command, claim)
+                self._run(command, asked_at)
 
-    def _run(self, command: Command, claim: Event | None) -> None:
+    def _run(self, command: Command, claimed_at: float | None) -> None:
         self._running.add(command.id)
-        self._taker.start(command, claim, partial(self._running.discard, command.id))
+        self._taker.start(command, claimed_at, partial(self._running.discard, command.id))

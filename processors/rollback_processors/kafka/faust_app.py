@@ -6,6 +6,7 @@ fetched batch says where it began, which lets the agent notice one that went mis
 """
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Coroutine, Iterable, Mapping
 from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
@@ -183,7 +184,9 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):
             if end > start:
                 batches.append(Fetched(partition, start, end, records.get(key, [])))
             if (heard_at := client.last_poll_timestamp(key)) is not None:
-                pulses[partition] = Pulse(heard_at / 1000, client.highwater(key))
+                # aiokafka stamps it by the wall clock. A step of that misdates one pulse at most.
+                silence = abs(time.time() - heard_at / 1000)
+                pulses[partition] = Pulse(time.monotonic() - silence, client.highwater(key))
         return batches, pulses
 
     async def _skip_expired(self, partitions: Iterable[aiokafka.TopicPartition]) -> None:

@@ -4,25 +4,24 @@ import logging
 import sqlite3
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple
 
-from rollback_processors.core import Moment
-from rollback_processors.core.state import NEVER
+from rollback_processors.core.run.state import NEVER
+from rollback_processors.engine import Engine, Turn
 from rollback_processors.kafka.copies import Copy
 from rollback_processors.kafka.outbox import Outbox
 from rollback_processors.kafka.records import Layout, Received
-from rollback_processors.store.batch import Batch
+from rollback_producers.clock import Clock
 from rollback_producers.kafka.cluster import Cluster
 from rollback_producers.kafka.writer import Record, Writer
 from rollback_producers.sqlite.database import Database
-from rollback_schemas.envelope import Event, encode
+from rollback_schemas.envelope import encode
 from rollback_schemas.errors import InvalidInput
 from rollback_schemas.events import Confirmation
 
 logger = logging.getLogger("rollback_ledger")
 
-_TIMERS_PER_TURN = 256
-_SECONDS_UNTIL_PROPOSED_AGAIN = 2.0
 _SILENCE_SECONDS = 1.0
 """A partition that the broker has not answered for this long may be missing renewals, so nothing is decided."""
 _GRACE_SECONDS = (2.0, 15.0)
@@ -30,7 +29,7 @@ _GRACE_SECONDS = (2.0, 15.0)
 
 
 class Pulse(NamedTuple):
-    """The broker's latest answer for a partition."""
+    """The broker's latest answer for a partition. Like every time here, `heard_at` is on the monotonic clock."""
 
     heard_at: float
     end: int
@@ -128,41 +127,35 @@ class LedgerPartition(Partition):
         self._number = number
         self.copy = copy
         self._writer = writer
-        self._next_timer = 0.0
-        self._proposed: dict[str, tuple[str, float]] = {}
-        """For each run with decisions in flight: the id of the last, and when to give up on them."""
-        self._deadlines_from = 0.0
-        with self.database.reading() as connection:
-            latest = connection.execute("SELECT arrived_at FROM events ORDER BY position DESC LIMIT 1").fetchone()
-        self._in_touch_at: float | None = latest[0] if latest else None
+        self._engine = Engine(copy.store, Clock(), proposes=True)
+        with self._engine.turn() as turn:
+            latest = turn.batch.connection.execute(
+                "SELECT arrived_at FROM events ORDER BY position DESC LIMIT 1"
+            ).fetchone()
+        self._in_touch_at: float | None = self._engine.clock.to_monotonic(latest[0]) if latest else None
 
     def wake_at(self, now: float) -> float:
-        return min(super().wake_at(now), self._next_timer if self._keep_in_touch(now, self.offset) else NEVER)
+        return min(super().wake_at(now), self._engine.next_timer if self._keep_in_touch(now, self.offset) else NEVER)
 
     def turn(self, now: float, records: Sequence[Received] = (), offset: int | None = None) -> None:
         offset = offset or self.offset
-        decisions: list[Event] = []
-        with self.copy.store.transaction() as batch:
-            self._outbox.take_answers(batch.connection)
-            self._fold(batch, records, now)
+        with self._engine.turn() as turn:
+            self._outbox.take_answers(turn.batch.connection)
+            self._fold(turn, records)
             if self._keep_in_touch(now, offset):
-                due = batch.due_runs(now, _TIMERS_PER_TURN) if self._next_timer <= now else []
-                for run_id in {**batch.touched, **dict.fromkeys(due)}:
-                    decisions += self._plan(batch, run_id, now)
-            batch.flush()
-            self._next_timer = batch.next_timer()
+                turn.decide()
             if offset != self.offset:
-                Copy.save_offsets(batch.connection, {self._number: offset})
+                Copy.save_offsets(turn.batch.connection, {self._number: offset})
         self.offset = offset
-        for decision in decisions:
+        for decision in chain.from_iterable(turn.proposals):
             self._writer.send(self._layout.event(decision.subject, encode(decision)), _proposed_again_if_lost)
         self._outbox.send()
 
     def close(self) -> None:
         self.copy.close()
 
-    def _fold(self, batch: Batch, records: Sequence[Received], now: float) -> None:
-        layout, connection = self._layout, batch.connection
+    def _fold(self, turn: Turn, records: Sequence[Received]) -> None:
+        layout, connection = self._layout, turn.batch.connection
         for record in records:
             try:
                 event, body, partition = layout.read(record)
@@ -172,11 +165,9 @@ class LedgerPartition(Partition):
             if partition != self._number:
                 self._emit(connection, record, layout.event(event.subject, body))
                 continue
-            if self._proposed.get(event.subject, ("",))[0] == event.id:
-                del self._proposed[event.subject]
-            if batch.append(event, now, body).duplicate or record.offset < self._committed:
+            if turn.append(event, body).duplicate or record.offset < self._committed:
                 continue
-            change = batch.changes[-1]
+            change = turn.batch.changes[-1]
             if change.after.sets.active:
                 for command in change.commands():
                     self._emit(connection, record, layout.command(command, event, record))
@@ -184,27 +175,15 @@ class LedgerPartition(Partition):
                 for update in change.case_updates():
                     self._emit(connection, record, layout.case(update, event))
 
-    def _plan(self, batch: Batch, run_id: str, now: float) -> tuple[Event, ...]:
-        _, give_up_at = self._proposed.get(run_id, ("", 0.0))
-        if now < give_up_at:
-            batch.set_timer(run_id, give_up_at)
-            return ()
-        self._proposed.pop(run_id, None)
-        decisions = batch.plan(run_id, Moment(now, self._deadlines_from)).decisions
-        if decisions:
-            self._proposed[run_id] = (decisions[-1].id, now + _SECONDS_UNTIL_PROPOSED_AGAIN)
-            batch.set_timer(run_id, now + _SECONDS_UNTIL_PROPOSED_AGAIN)
-        return decisions
-
     def _keep_in_touch(self, now: float, offset: int) -> bool:
         """Whether all that is in the partition has been read, as of just now. A gap in that starts a grace period."""
         pulse = self.pulse
         if pulse is None or not self.is_heard(now) or offset < pulse.end:
             return False
         silence = None if self._in_touch_at is None else pulse.heard_at - self._in_touch_at
-        if silence is None or silence > _SILENCE_SECONDS or not self._deadlines_from:
+        if silence is None or silence > _SILENCE_SECONDS or self._engine.deadlines_from == -NEVER:
             shortest, longest = _GRACE_SECONDS
-            self._deadlines_from = max(self._deadlines_from, now + min(max(silence or 0.0, shortest), longest))
+            self._engine.grant_grace(min(max(silence or 0.0, shortest), longest))
         self._in_touch_at = pulse.heard_at
         return True
 

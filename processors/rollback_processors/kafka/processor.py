@@ -123,7 +123,9 @@ class Processor:
     def fetched(self, batch: Fetched) -> None:
         partition = (self._owned or {}).get(batch.partition)
         if partition is not None and batch.start <= partition.offset < batch.end:
-            partition.turn(time.time(), [each for each in batch.records if each.offset >= partition.offset], batch.end)
+            partition.turn(
+                time.monotonic(), [each for each in batch.records if each.offset >= partition.offset], batch.end
+            )
             self._report_progress(batch.partition, partition)
             self._wake.set()
 
@@ -184,9 +186,9 @@ class Processor:
         while True:
             if self._app.crashed:
                 raise self._app.crash_reason or LedgerUnavailable("Faust has crashed.")
-            wake_at = time.time() + _TICK_SECONDS
+            wake_at = time.monotonic() + _TICK_SECONDS
             for key, partition in (self._owned or {}).items():
-                now = time.time()
+                now = time.monotonic()
                 if partition.wake_at(now) <= now:
                     partition.turn(now)
                 wake_at = min(wake_at, partition.wake_at(now))
@@ -197,7 +199,7 @@ class Processor:
                 self._on_ready = None
             self._wake.clear()
             with suppress(TimeoutError):
-                async with asyncio.timeout(wake_at - time.time()):
+                async with asyncio.timeout(max(0.0, wake_at - time.monotonic())):
                     await self._wake.wait()
 
     def _note_caught_up(self, key: TP, partition: Partition) -> None:
@@ -216,7 +218,7 @@ class Processor:
             if self._owned is None:
                 with suppress(TimeoutError):
                     await self._app.check_group()
-            heard = {key: each for key, each in (self._owned or {}).items() if each.is_heard(time.time())}
+            heard = {key: each for key, each in (self._owned or {}).items() if each.is_heard(time.monotonic())}
             was_behind, behind = behind, {(key, each.offset) for key, each in heard.items() if each.lag}
             # Lag that stands still means that Faust dropped a batch, as it may around a rebalance. So seek again.
             if behind & was_behind or self._deleted():
@@ -242,5 +244,5 @@ class Processor:
         """What would be a fault if it stayed exactly so."""
         if self._owned is None:
             return {"it has no place in its consumer group"}
-        now = time.time()
+        now = time.monotonic()
         return {f"{t}:{n} {each}" for (t, n), partition in self._owned.items() for each in partition.symptoms(now)}

@@ -10,7 +10,7 @@ from time import monotonic
 from kafka import KafkaConsumer, TopicPartition
 from kafka.errors import KafkaError, OffsetOutOfRangeError
 
-from rollback_processors.changes import Change
+from rollback_processors.engine import Engine, Turn
 from rollback_processors.kafka.copies import Copy
 from rollback_processors.kafka.readback import Readback
 from rollback_processors.kafka.records import Layout, Received
@@ -56,7 +56,7 @@ class _Ends:
 
 
 class Replica:
-    def __init__(self, cluster: Cluster, inspector: Inspector, announce: Callable[[list[Change]], None]) -> None:
+    def __init__(self, cluster: Cluster, inspector: Inspector, announce: Callable[[Batch], None]) -> None:
         """`announce` gets each committed batch on the replica's thread, under `lock` and before its receipts."""
         self._cluster = cluster
         self._announce = announce
@@ -66,18 +66,22 @@ class Replica:
         self.readback = Readback(cluster.settings.timeout)
         self.lock = threading.RLock()
         """The store does not change while this is held."""
-        self._clock = Clock()
         self._progress = threading.Condition()
         self._trouble: LedgerUnavailable | None = None
         self._closed = threading.Event()
         with ExitStack() as opened:
             self.copy = opened.enter_context(closing(Copy(cluster, ledger, "ledger")))
+            self.engine = Engine(self.copy.store, Clock())
+            with self.engine.turn():
+                pass  # It sets the clock.
             if not self.copy.offsets:
                 inspector.check_partition_count(ledger)
             self._offsets = dict.fromkeys(range(self.layout.partitions), 0) | self.copy.offsets
-            consumer = cluster.consumer(auto_offset_reset="none", max_poll_records=_RECORDS_PER_BATCH)
+            self._consumer = cluster.consumer(auto_offset_reset="none", max_poll_records=_RECORDS_PER_BATCH)
             opened.pop_all()
-        threading.Thread(target=self._follow, args=(consumer,), name="rollback-ledger-log", daemon=True).start()
+
+    def start(self) -> None:
+        threading.Thread(target=self._follow, args=(self._consumer,), name="rollback-ledger-log", daemon=True).start()
 
     def sync(self) -> None:
         """However long the topic is, this fails only if reading it stands still for the timeout."""
@@ -138,12 +142,11 @@ class Replica:
         with self.lock:
             if self._closed.is_set():
                 return
-            with self.copy.store.transaction() as batch:
-                now = self._clock.now()
-                outcomes = [(record.value, self._fold(batch, record, now)) for r in fetched.values() for record in r]
-                Copy.save_offsets(batch.connection, moved)
+            with self.engine.turn() as turn:
+                outcomes = [(record.value, self._fold(turn, record)) for r in fetched.values() for record in r]
+                Copy.save_offsets(turn.batch.connection, moved)
             try:
-                self._announce(batch.changes)
+                self._announce(turn.batch)
             except Exception:
                 logger.exception("A watcher of the ledger failed.")
             with self._progress:
@@ -153,12 +156,12 @@ class Replica:
             if body is not None and outcome is not None:
                 self.readback.settle(body, outcome)
 
-    def _fold(self, batch: Batch, record: Received, now: float) -> Receipt | InvalidInput | None:
+    def _fold(self, turn: Turn, record: Received) -> Receipt | InvalidInput | None:
         try:
             event, body, partition = self.layout.read(record)
         except InvalidInput as error:
             return error
-        return batch.append(event, now, body) if partition == record.partition else None
+        return turn.append(event, body) if partition == record.partition else None
 
     def _report(self, error: Exception) -> None:
         if is_passing(error):

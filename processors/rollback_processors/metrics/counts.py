@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from rollback_processors.changes import Change
 from rollback_processors.core import StepState
-from rollback_processors.core.state import ANSWERED
+from rollback_processors.core.run.state import ANSWERED
 from rollback_schemas import events
 from rollback_schemas.base import Payload
 from rollback_schemas.vocabulary import UNKNOWN, CaseReason, Reversibility, Seen, StepStatus, UndoOutcome, known

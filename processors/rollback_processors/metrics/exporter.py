@@ -50,6 +50,7 @@ class Metrics(Collector):
     def __init__(self, backend: Backend | None = None) -> None:
         self._backend = backend
         self._embedded = isinstance(backend, EmbeddedBackend)
+        self._steady_clock = backend.clock if isinstance(backend, EmbeddedBackend) else None
         self._sources: dict[int | None, _Source] = {}
         self._progress: dict[int | None, Progress] = {}
         self._dead_letters: int | None = 0 if self._embedded else None
@@ -145,8 +146,8 @@ class Metrics(Collector):
                 if reached_end or not seconds_left:
                     break
             source.counted = source.counted or reached_end
-            if self._embedded:
-                self._progress[None] = embedded_progress(source.queries, time.time())
+            if self._steady_clock is not None:
+                self._progress[None] = embedded_progress(source.queries, self._steady_clock)
             if not source.counted:
                 return None
             return Part(partition, source.tally.totals | read_gauges(source.queries, time.time()))

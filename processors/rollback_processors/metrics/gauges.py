@@ -6,6 +6,7 @@ from typing import NamedTuple
 from rollback_processors.audit import Suspicion, audit
 from rollback_processors.metrics.counts import OTHER, UNTAGGED, Key
 from rollback_processors.store import Queries
+from rollback_processors.store.clock import SteadyClock
 
 
 class Progress(NamedTuple):
@@ -44,12 +45,13 @@ def suspect_tags(queries: Queries, totals: dict[Key, float]) -> dict[Key, float]
     return dict(findings)
 
 
-def embedded_progress(queries: Queries, now: float) -> Progress:
+def embedded_progress(queries: Queries, clock: SteadyClock) -> Progress:
     """On SQLite any process may be the processor, so its progress is read from the timers that nobody has served."""
+    now = clock.now()
     [(due, waiting_since)] = queries.select(
         """SELECT count(*), min(max(wake_at, (
             SELECT arrived_at FROM events WHERE events.run_id = runs.run_id ORDER BY position DESC LIMIT 1
         ))) FROM runs WHERE wake_at <= ?""",
         now,
     )
-    return Progress(due, now if waiting_since is None else min(now, waiting_since))
+    return Progress(due, (now if waiting_since is None else min(now, waiting_since)) + clock.wall_lead())

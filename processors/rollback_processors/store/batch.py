@@ -3,11 +3,13 @@
 import logging
 import sqlite3
 from collections import OrderedDict
+from collections.abc import Iterator
 
 from rollback_processors.changes import Change
 from rollback_processors.core import Moment, Plan, RunState, decide, evolve
-from rollback_processors.core.state import NEVER
+from rollback_processors.core.run.state import NEVER
 from rollback_processors.store import tables
+from rollback_processors.store.queries import Need
 from rollback_producers.journal import Receipt
 from rollback_producers.sqlite import log
 from rollback_schemas.envelope import Event, decode_stored, encode
@@ -48,6 +50,8 @@ class Batch:
         self.changes: list[Change] = []
         self.touched: dict[str, None] = {}
         """Runs that got an event since they were last planned, in order."""
+        self.resources: set[str] = set()
+        """Those on which a step has moved on."""
         self.changed_elsewhere = False
         self._cache = cache
         self._rows: list[log.Row] = []
@@ -108,6 +112,19 @@ class Batch:
         row = self.connection.execute("SELECT min(wake_at) FROM runs WHERE wake_at IS NOT NULL").fetchone()
         return NEVER if row[0] is None else float(row[0])
 
+    def bring_timers_forward(self, now: float) -> None:
+        """Have every waiting run planned again."""
+        self.connection.execute("UPDATE runs SET wake_at = ?1 WHERE wake_at > ?1", (now,))
+        for entry in self._cache.values():
+            entry.timer_on_disk = None
+
+    def open_commands(self, app: str, kind: str, now: float) -> Iterator[tuple[Need, str]]:
+        """Those that nobody has taken, each with its id."""
+        query = """SELECT run_id, number, kind, action, reversibility, method, site, id FROM commands
+            WHERE app = ? AND kind = ? AND free_at <= ?"""
+        for *columns, command_id in self.connection.execute(query, (app, kind, now)):
+            yield Need(*columns), command_id
+
     def hide_command(self, run_id: str, number: int, command_id: str, until: float) -> None:
         """Keep other pollers from taking a probe command that one already has."""
         self._hidden[command_id] = until
@@ -116,7 +133,7 @@ class Batch:
     def catch_up(self) -> None:
         """Take in what other processes wrote, and derive what nobody has derived yet."""
         self.changed_elsewhere = True
-        folded: int = self.connection.execute("SELECT position FROM folded").fetchone()[0]
+        folded: int = self.connection.execute("SELECT position FROM derived").fetchone()[0]
         if not 0 <= folded - self.position <= _REPLAY_BATCH:
             self._cache.clear()
         if self._cache:
@@ -133,6 +150,7 @@ class Batch:
             self.flush()
             self.changes.clear()
             self.touched.clear()
+            self.resources.clear()
             self.trim_cache()
 
     def flush(self) -> None:
@@ -160,8 +178,9 @@ class Batch:
                 writes.put_step(stored, run, number, self._hidden)
         log.append(self.connection, self._rows)
         writes.execute(self.connection)
+        self.resources |= writes.resources
         if self.changes:
-            self.connection.execute("UPDATE folded SET position = ?", (self.position,))
+            self.connection.execute("UPDATE derived SET position = ?", (self.position,))
         for buffer in (self._rows, self._unflushed, self._timers, self._feed, self._hidden):
             buffer.clear()
 
@@ -206,5 +225,7 @@ def _covers(on_disk: float | None, wanted: float) -> bool:
 def _timer_before_planning(run: RunState) -> float:
     """Due at once, for whichever processor comes by, unless nothing can be due."""
     sets = run.sets
-    waiting = sets.active or sets.not_yet_overdue or sets.blocked or not (run.status and run.status.settled)
+    waiting = (
+        sets.active or sets.in_flight or sets.not_yet_overdue or sets.blocked or not (run.status and run.status.settled)
+    )
     return 0.0 if waiting else NEVER

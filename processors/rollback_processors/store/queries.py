@@ -5,17 +5,31 @@ from typing import Any, NamedTuple
 
 from rollback_processors.changes import Change
 from rollback_processors.core import RunState, evolve
+from rollback_processors.core.resource.uses import Stage, Use
 from rollback_processors.views import case_of, command_of
-from rollback_producers.journal import ResourceUse
 from rollback_producers.sqlite import log
 from rollback_producers.sqlite.database import Database
 from rollback_schemas.cases import Case
 from rollback_schemas.commands import Command
 from rollback_schemas.envelope import decode_stored
-from rollback_schemas.limits import step_id
 from rollback_schemas.vocabulary import RunStatus
 
 _PAGE = 1_000
+
+_USE = "run_id, number, turn, stage, settle, wrote_at, undone_after_turn"
+_USES_AT_EACH_STAGE = 16
+
+
+def _newest_at_each_stage(condition: str, limit: int) -> str:
+    return " UNION ALL ".join(
+        f"""SELECT * FROM (SELECT {_USE} FROM steps INDEXED BY uses
+        WHERE resource = ?1 AND stage = '{stage}' AND {condition} ORDER BY turn DESC LIMIT {limit})"""
+        for stage in Stage
+    )
+
+
+_USES = f"{_newest_at_each_stage('1', _USES_AT_EACH_STAGE)} UNION ALL {_newest_at_each_stage('run_id != ?2', 1)}"
+_USES_UP_TO = _newest_at_each_stage("turn <= ?2", _USES_AT_EACH_STAGE)
 
 
 class RunRow(NamedTuple):
@@ -27,12 +41,14 @@ class RunRow(NamedTuple):
     steps: int
 
 
-class Rival(NamedTuple):
-    """Another run's newer step on the same resource."""
+class HeldAction(NamedTuple):
+    """An action whose undos are held through an outage, with one of those steps."""
 
-    step_id: str
-    standing: bool
-    """False while it is being rolled back itself."""
+    app: str
+    action: str
+    steps: int
+    run_id: str
+    number: int
 
 
 class Need(NamedTuple):
@@ -48,6 +64,8 @@ class Need(NamedTuple):
 
 
 class Queries:
+    USES_AT_EACH_STAGE = _USES_AT_EACH_STAGE
+
     def __init__(self, database: Database) -> None:
         self.database = database
 
@@ -124,29 +142,40 @@ class Queries:
             FROM steps INDEXED BY cases_awaiting_workers WHERE awaits IS NOT NULL AND app = ?"""
         return [Need(*row) for row in self.select(query, app)]
 
-    def resource_use(self, resource: str) -> ResourceUse:
-        rows = self.select(
-            """SELECT 'turn', '', coalesce(max(turn), 0) FROM steps WHERE resource = ?1
-            UNION ALL SELECT hold, run_id, number FROM steps INDEXED BY steps_in_rollback
-            WHERE resource = ?1 AND hold IN ('queued', 'undoing', 'reversed')""",
-            resource,
-        )
-        steps: dict[str, list[tuple[str, int]]] = {"turn": [], "queued": [], "undoing": [], "reversed": []}
-        for hold, run_id, number in rows:
-            steps[hold].append((run_id, number))
-        return ResourceUse(steps["turn"][0][1], steps["queued"], steps["undoing"], steps["reversed"])
+    def uses(self, resource: str, run_id: str = "") -> list[Use]:
+        """Enough of a resource's history for its policy: the newest steps at each stage, and another run's newest."""
+        return list(map(Use._make, dict.fromkeys(self.select(_USES, resource, run_id))))
 
-    def rival(self, command: Command) -> Rival | None:
-        """Steps with equal turns raced. Each stands in the other's way, and their undos go by run id."""
-        rows = self.select(
-            """SELECT run_id, number, hold = 'standing' FROM steps INDEXED BY steps_by_resource
-            WHERE resource = ?1 AND turn >= ?2 AND run_id != ?3
-            AND (hold = 'standing' OR (hold IN ('queued', 'undoing') AND (turn, run_id) > (?2, ?3))) LIMIT 1""",
-            command.resource,
-            command.turn,
-            command.run_id,
-        )
-        return Rival(step_id(rows[0][0], rows[0][1]), bool(rows[0][2])) if rows else None
+    def uses_up_to(self, resource: str, turn: int) -> list[Use]:
+        """The steps that have this turn, and the nearest before it."""
+        return list(map(Use._make, self.select(_USES_UP_TO, resource, turn)))
+
+    def undone_since(self, resource: str, use: Use) -> list[Use]:
+        """The older steps whose undo began after this one had acted, oldest first."""
+        query = f"""SELECT {_USE} FROM steps INDEXED BY uses WHERE resource = ?1 AND undone_after_turn IS NOT NULL
+            AND stage IN ('undoing', 'reversed', 'standing', 'compensated') AND turn <= ?2
+            AND iif(run_id = ?3, (turn, number) < (?2, ?4), turn < ?2 AND undone_after_turn >= ?2)
+            ORDER BY turn, number"""
+        return list(map(Use._make, self.select(query, resource, use.turn, use.run_id, use.number)))
+
+    def next_in_line(self, resource: str) -> Use | None:
+        """The newest of the undos that wait for their turn."""
+        query = f"SELECT {_USE} FROM steps WHERE resource = ? AND stage = 'waiting' ORDER BY turn DESC LIMIT 1"
+        return next(map(Use._make, self.select(query, resource)), None)
+
+    def resources_waited_for(self, app: str) -> list[str]:
+        query = "SELECT DISTINCT resource FROM steps INDEXED BY waiting_undos WHERE waits_for = 'turn' AND app = ?"
+        return [resource for (resource,) in self.select(query, app)]
+
+    def held_undos(self, app: str) -> list[Need]:
+        query = """SELECT run_id, number, 'undo', action, reversibility, method, site
+            FROM steps INDEXED BY waiting_undos WHERE waits_for = 'outage' AND app = ?"""
+        return [Need(*row) for row in self.select(query, app)]
+
+    def outages(self) -> list[HeldAction]:
+        query = """SELECT app, action, count(*), run_id, number FROM steps INDEXED BY waiting_undos
+            WHERE waits_for = 'outage' GROUP BY app, action"""
+        return [HeldAction(*row) for row in self.select(query)]
 
     def events(self, after: int = 0) -> Iterator[log.Row]:
         """Every stored event past a position, in log order."""

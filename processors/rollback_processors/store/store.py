@@ -4,6 +4,7 @@ from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from rollback_processors.core import RunState
 from rollback_processors.store import tables
 from rollback_processors.store.batch import Batch, Entry
 from rollback_producers.sqlite import log
@@ -38,6 +39,11 @@ class Store:
             raise
         self._position, self._data_version = batch.position, data_version
         batch.trim_cache()
+
+    def cached(self, run_id: str) -> RunState | None:
+        """From any thread. It can be a little ahead of the database or behind it, so check what you rely on."""
+        entry = self._cache.get(run_id)
+        return None if entry is None else entry.state
 
     def changed_elsewhere(self) -> bool:
         """Whether another connection has written since our last transaction. It takes no lock on the file."""

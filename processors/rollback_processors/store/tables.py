@@ -5,17 +5,19 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rollback_processors.core import RunState, StepState
-from rollback_processors.core.state import AWAITING_VERDICT, NEVER
+from rollback_processors.core.resource.uses import Stage, use_of
+from rollback_processors.core.run.phases import Held, NoWorker
+from rollback_processors.core.run.state import NEVER
 from rollback_producers.sqlite.rows import execute_for_rows
 from rollback_schemas.vocabulary import CaseReason, CommandKind, Method, Reversibility, RunStatus, StepStatus
 
-DERIVED_VERSION = 3
+DERIVED_VERSION = 4
 """Raise this when the tables or their meaning change. A store of another version is rebuilt when it is opened."""
 
-TABLES = ("folded", "runs", "steps", "commands", "case_feed")
+TABLES = ("derived", "runs", "steps", "commands", "case_feed")
 
 _SCHEMA = """
-CREATE TABLE folded (version INTEGER NOT NULL, position INTEGER NOT NULL);
+CREATE TABLE derived (version INTEGER NOT NULL, position INTEGER NOT NULL);
 
 CREATE TABLE runs (
     position INTEGER PRIMARY KEY,  -- of the run's first event
@@ -41,9 +43,13 @@ CREATE TABLE steps (
     status TEXT NOT NULL,
     confirm_seconds REAL,
     retractions INTEGER NOT NULL,
-    resource TEXT,
-    turn INTEGER NOT NULL,
-    hold TEXT,                     -- see _hold
+    resource TEXT,                 -- this and the next five are its `Use`
+    turn INTEGER,
+    stage TEXT,
+    settle REAL,
+    wrote_at REAL,
+    undone_after_turn INTEGER,
+    waits_for TEXT,                -- turn or outage
     reason TEXT,                   -- this and the rest describe the step's case, if it has had one
     opened_at REAL,
     due_at REAL,
@@ -52,8 +58,8 @@ CREATE TABLE steps (
     awaits TEXT,                   -- the kind of command that an unclaimed no_handler case needs a worker for
     PRIMARY KEY (run_id, number)
 ) WITHOUT ROWID;
-CREATE INDEX steps_by_resource ON steps (resource, turn) WHERE resource IS NOT NULL;
-CREATE INDEX steps_in_rollback ON steps (resource) WHERE hold IN ('queued', 'undoing', 'reversed');
+CREATE INDEX uses ON steps (resource, stage, turn) WHERE resource IS NOT NULL;
+CREATE INDEX waiting_undos ON steps (waits_for, app, action) WHERE waits_for IS NOT NULL;
 CREATE INDEX open_cases ON steps (due_at, run_id, number, claimed_by) WHERE status = 'needs_human';
 CREATE INDEX closed_cases ON steps (closed_at) WHERE closed_at IS NOT NULL;
 CREATE INDEX cases_awaiting_workers ON steps (app) WHERE awaits IS NOT NULL;
@@ -63,7 +69,7 @@ CREATE TABLE commands (            -- those that are open and unclaimed
     number INTEGER NOT NULL,
     id TEXT NOT NULL,
     app TEXT NOT NULL,
-    kind TEXT NOT NULL,            -- undo, probe, or external for a probe that is left to an outside poller
+    kind TEXT NOT NULL,            -- undo, probe, look, or external for a probe that is left to an outside poller
     action TEXT NOT NULL,
     reversibility TEXT NOT NULL,
     method TEXT NOT NULL,
@@ -83,6 +89,7 @@ CREATE TABLE case_feed (           -- the compensation queue: its key survives a
 """
 
 Row = tuple[Any, ...]
+_NO_USE: Row = (None,) * 6
 
 _PUT_RUN = """INSERT INTO runs VALUES {rows} ON CONFLICT (position)
     DO UPDATE SET status = excluded.status, pause_key = excluded.pause_key, wake_at = excluded.wake_at"""
@@ -97,6 +104,8 @@ class Writes:
     steps: list[Row] = field(default_factory=list)
     commands: list[Row] = field(default_factory=list)
     closed_commands: list[Row] = field(default_factory=list)
+    resources: set[str] = field(default_factory=set)
+    """Those on which a step has moved on, so that another may now go ahead."""
 
     def put_run(self, position: int, run: RunState, timer: float) -> None:
         wake_at = None if timer == NEVER else timer
@@ -109,6 +118,8 @@ class Writes:
         row = _step_row(run, step)
         if earlier is None or row != _step_row(stored, earlier):
             self.steps.append(row)
+            if step.intent.resource is not None and not step.in_flight:
+                self.resources.add(step.intent.resource)
         command = _command_row(run, step)
         earlier_command = None if earlier is None else _command_row(stored, earlier)
         if command is None or step.command is None:
@@ -133,31 +144,27 @@ def is_current(connection: sqlite3.Connection) -> bool:
     present = {name for (name,) in connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'")}
     if not present.issuperset(TABLES):
         return False
-    return connection.execute("SELECT version FROM folded").fetchall() == [(DERIVED_VERSION,)]
+    return connection.execute("SELECT version FROM derived").fetchall() == [(DERIVED_VERSION,)]
 
 
 def recreate(connection: sqlite3.Connection) -> None:
-    for table in TABLES:
+    # A process of format 1 that still has the file open reads `folded` before each write, and so is stopped.
+    for table in (*TABLES, "folded"):
         connection.execute(f"DROP TABLE IF EXISTS {table}")
     # Not executescript, which would commit the surrounding transaction.
     for statement in _SCHEMA.split(";\n"):
         connection.execute(statement)
-    connection.execute("INSERT INTO folded VALUES (?, 0)", (DERIVED_VERSION,))
-
-
-def _hold(run: RunState, step: StepState) -> str | None:
-    """What the step means for other runs that use its resource."""
-    if step.intent.resource is None:
-        return None
-    if step.status in AWAITING_VERDICT and run.failed:
-        return "undoing" if step.status is StepStatus.REVERSING else "queued"
-    if step.status in AWAITING_VERDICT or step.status in (StepStatus.NEEDS_HUMAN, StepStatus.WAIVED):
-        return "standing"
-    return "reversed" if step.status is StepStatus.REVERSED and not step.reused else None
+    connection.execute("INSERT INTO derived VALUES (?, 0)", (DERIVED_VERSION,))
 
 
 def _step_row(run: RunState, step: StepState) -> Row:
     intent, case = step.intent, step.case
+    use, waits_for = _NO_USE, None
+    if intent.resource is not None:
+        _, _, turn, stage, *rest = use_of(run, step)
+        use, waits_for = (intent.resource, turn, str(stage), *rest), "turn" if stage is Stage.WAITING else None
+    if step.status is StepStatus.REVERSING and isinstance(step.round.phase, Held):
+        waits_for = "outage"
     row = (
         run.id,
         intent.step,
@@ -169,15 +176,15 @@ def _step_row(run: RunState, step: StepState) -> Row:
         str(step.status),
         step.confirm_seconds,
         step.retractions,
-        intent.resource,
-        intent.turn,
-        _hold(run, step),
+        *use,
+        waits_for,
     )
     if case is None:
         return (*row, None, None, None, None, None, None)
     awaits = None
     if case.reason is CaseReason.NO_HANDLER and case.outcome is None and case.claimed_by is None and not run.importing:
-        awaits = step.progress.unanswered or CommandKind.UNDO
+        phase = step.round.phase
+        awaits = str(phase.command_kind if isinstance(phase, NoWorker) else CommandKind.PROBE)
     return (*row, str(case.reason), case.opened_at, case.due_at, case.closed_at, case.claimed_by, awaits)
 
 

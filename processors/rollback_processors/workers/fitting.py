@@ -1,18 +1,24 @@
-"""Which commands a worker can take, and the events with which it says so."""
+"""Which commands a worker can take, the events with which it says so, and its jobs' way to the log."""
 
 import uuid
 from collections.abc import Iterable
+from itertools import groupby
 
 from rollback_processors.backend import Backend
+from rollback_processors.resources import Resources
 from rollback_processors.store.queries import Need
-from rollback_processors.workers.job import Job
+from rollback_processors.workers.job import Answer, Job
+from rollback_processors.workers.outages import Outages
+from rollback_producers.action import Action
 from rollback_producers.catalog import Catalog
 from rollback_producers.errors import LedgerUnavailable
 from rollback_producers.journal import Author
 from rollback_producers.site import Site
+from rollback_producers.waiting import Waits
+from rollback_schemas.base import Payload
 from rollback_schemas.commands import Command
 from rollback_schemas.envelope import Event
-from rollback_schemas.events import CommandClaimed, HandlerAppeared
+from rollback_schemas.events import CommandClaimed, HandlerAppeared, UndoResumed
 from rollback_schemas.vocabulary import CommandKind, Method
 
 
@@ -24,12 +30,15 @@ class Fitting:
     ) -> None:
         self.app = catalog.name
         self.kinds = frozenset(map(str, kinds))
+        if CommandKind.UNDO in self.kinds:
+            self.kinds |= {str(CommandKind.LOOK)}
         self.lease = lease
         self.name = uuid.uuid4().hex[:16]
+        self.site = site
+        self._outages = Outages(author.clock)
         self._catalog = catalog
         self._backend = backend
         self._author = author
-        self._site = site
 
     def fits(self, need: Need | Command) -> bool:
         if need.kind not in self.kinds or (need.kind == CommandKind.PROBE and need.method == Method.EXTERNAL):
@@ -43,21 +52,44 @@ class Fitting:
         return self._author.event(command.run_id, claim)
 
     def offers(self) -> list[Event]:
-        """One for each `no_handler` case that this worker could take (rule 8)."""
-        return [
-            self._author.event(need.run_id, HandlerAppeared(step=need.number, worker=self.name))
-            for need in self._backend.queries.cases_awaiting_workers(self.app)
-            if self.fits(need)
-        ]
+        """For the steps that wait and need not: for a fitting worker (rule 8), a turn, or the end of an outage."""
+        queries, event = self._backend.queries, self._author.event
+        awaiting = filter(self.fits, queries.cases_awaiting_workers(self.app))
+        offers = [event(need.run_id, HandlerAppeared(step=need.number, worker=self.name)) for need in awaiting]
+        # Whoever ended a turn has woken the next, unless it died first.
+        offers += self._backend.resources.turns_that_have_come(queries.resources_waited_for(self.app))
+        self._outages.has_ended = False
+        for action, held in groupby(filter(self.fits, queries.held_undos(self.app)), lambda need: need.action):
+            resumed = self._outages.to_resume(action, list(held))
+            offers += [event(need.run_id, UndoResumed(step=need.number)) for need in resumed]
+        return offers
 
     def job(self, command: Command) -> Job:
         action = self._catalog.find(command.action, command.reversibility)
         if action is None:
             raise LookupError(f"The catalog {self.app} has no action {command.action}.")
-        return Job(command, action, self._backend, self._author, self._site)
+        return Job(command, action, self, self._author.clock.monotonic())
+
+    def conclude(self, job: Job, answer: Answer) -> Event:
+        return self._author.event(job.command.run_id, self._outages.note(job, answer))
+
+    def action_for(self, command: Command) -> Action | None:
+        fits = command.app == self.app and self._is_at(command.site)
+        return self._catalog.find(command.action, command.reversibility) if fits else None
+
+    def outage_holding(self, command: Command) -> str | None:
+        return self._outages.holding(command)
+
+    async def caught_up(self, waits: Waits) -> Resources:
+        if (catching_up := self._backend.catch_up()) is not None:
+            await waits.result(catching_up)
+        return self._backend.resources
+
+    async def say(self, run_id: str, data: Payload, waits: Waits) -> bool:
+        return (await waits.result(self._backend.append(self._author.event(run_id, data)))).refusal is None
 
     def _is_at(self, site: str | None) -> bool:
         try:
-            return site is None or site == self._site.id
+            return site is None or site == self.site.id
         except LedgerUnavailable:
             return False  # A site that cannot be used is not the step's, and must not stop the other classes.

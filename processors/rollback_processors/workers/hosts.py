@@ -10,7 +10,7 @@ from contextvars import Context
 from time import monotonic
 from typing import Any
 
-from rollback_processors.core.state import NEVER
+from rollback_processors.core.run.state import NEVER
 from rollback_processors.workers.job import Abandoned, Job
 from rollback_producers.threads import HandlerThreads
 from rollback_producers.waiting import Waits, complete
@@ -42,6 +42,12 @@ class Running(ABC):
     @abstractmethod
     def cancel_call(self) -> None:
         """From any thread."""
+
+    def untimed(self) -> None:
+        with self.lock:
+            if self.answer is not None:
+                raise Abandoned
+            self.call_deadline = NEVER
 
     @contextmanager
     def timed(self, on_begin: Callable[[], None] | None = None) -> Iterator[None]:

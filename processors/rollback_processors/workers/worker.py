@@ -10,7 +10,7 @@ from functools import partial
 from time import monotonic
 
 from rollback_processors.backend import Backend
-from rollback_processors.core.state import NEVER
+from rollback_processors.core.run.state import NEVER
 from rollback_processors.workers.fitting import Fitting
 from rollback_processors.workers.hosts import OnLoop, OnThread, Running
 from rollback_processors.workers.job import Abandoned, Answer
@@ -74,15 +74,14 @@ class Worker(Fitting):
     def room(self, action: str) -> int:
         return _JOBS_PER_ACTION - self._load[action]
 
-    def start(self, command: Command, claim: Event | None, on_done: Callable[[], None] | None = None) -> None:
+    def start(self, command: Command, claimed_at: float | None, on_done: Callable[[], None] | None = None) -> None:
         job = self.job(command)
         if job.action.undoes_without_blocking:
             running: Running = OnLoop(job, self._suspending, self._threads, on_done)
         else:
             running = OnThread(job, self._blocking, self._threads, on_done)
-        if claim is not None:
+        if claimed_at is not None:
             # The lease runs from the claim, since this process may have been frozen while that was committed.
-            claimed_at = monotonic() - max(0.0, self._author.clock.now() - claim.time.timestamp())
             running.held_until, running.renew_at = claimed_at + self.lease, claimed_at + self.lease / 3
         with self._lock:
             self._running.add(running)
@@ -111,7 +110,7 @@ class Worker(Fitting):
         with running.lock:
             if running.answer is not None:
                 return
-            running.answer = self._author.event(running.job.command.run_id, account())
+            running.answer = self.conclude(running.job, account())
         self._send(running, running.answer)
 
     def _send(self, running: Running, answer: Event) -> None:
@@ -141,7 +140,7 @@ class Worker(Fitting):
                 jobs = list(self._running)
             for running in jobs:
                 self._look_after(running, now)
-            if now >= offer_at:
+            if now >= offer_at or self._outages.has_ended:
                 offer_at = now + _OFFER_SECONDS
                 # The log reports its own faults, and the next round tries again.
                 with suppress(LedgerError):

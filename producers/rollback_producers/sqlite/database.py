@@ -14,7 +14,7 @@ from rollback_producers.sqlite import log
 
 APPLICATION_ID = 0x524C4447
 """Marks the file as a ledger. It spells RLDG."""
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _BUSY_SECONDS = 30.0
 _REMEDIES = {
@@ -126,23 +126,23 @@ class Database:
                 raise LedgerUnavailable(f"There is no ledger at {self.path}. Check --url or ROLLBACK_LEDGER_URL.")
             self._create_file(self.path)
         with self.reading() as connection:
-            if self._is_ledger(connection):
+            if self._format(connection) == FORMAT_VERSION:
                 return
             self._switch_to_wal(connection)
         with self.writing() as connection:
-            if not self._is_ledger(connection):
-                for statement in log.SCHEMA:
+            for statements in log.MIGRATIONS[self._format(connection) :]:
+                for statement in statements:
                     connection.execute(statement)
-                connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
-                connection.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+            connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+            connection.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
 
-    def _is_ledger(self, connection: sqlite3.Connection) -> bool:
-        """False for an empty database. Anything that is neither that nor a ledger we can read is refused."""
+    def _format(self, connection: sqlite3.Connection) -> int:
+        """0 for an empty database. Anything that is neither that nor a ledger we can read is refused."""
         application, version, objects = connection.execute(
             "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
         ).fetchone()
         if (application, version, objects) == (0, 0, 0):
-            return False
+            return 0
         if application != APPLICATION_ID:
             raise LedgerUnavailable(
                 f"{self.path} is a database, but not a ledger, and was left as it is. Use another path."
@@ -152,7 +152,7 @@ class Database:
                 f"{self.path} has ledger format {version}, which is newer than this version's {FORMAT_VERSION}. "
                 "It was left as it is. Upgrade rollback-ledger."
             )
-        return True
+        return int(version)
 
     @staticmethod
     def _switch_to_wal(connection: sqlite3.Connection) -> None:

@@ -4,18 +4,22 @@ import sqlite3
 
 from rollback_producers.sqlite.rows import execute_for_rows
 
-SCHEMA = (
-    """CREATE TABLE events (
+MIGRATIONS = (
+    (
+        """CREATE TABLE events (
         position INTEGER PRIMARY KEY,
         run_id TEXT NOT NULL,
         arrived_at REAL NOT NULL,
         body TEXT NOT NULL
     )""",
-    "CREATE INDEX events_by_run ON events (run_id)",
+        "CREATE INDEX events_by_run ON events (run_id)",
+    ),
+    ("CREATE TABLE clock (ahead_of_monotonic REAL NOT NULL, behind_wall REAL NOT NULL)",),
 )
+"""The statements that lead to each format from the one before."""
 
 Row = tuple[int, str, float, str]
-"""Position, run id, arrival time in Unix seconds, and the event as JSON."""
+"""Position, run id, arrival time on the file's steady clock, and the event as JSON."""
 
 
 def append(connection: sqlite3.Connection, rows: list[Row]) -> None:

@@ -44,7 +44,7 @@ class FileActions:
                 return catalog.add(build_action(function, Reversibility.FILE_STATE, options))
             options.update(snapshot=handlers.snapshot, restore=handlers.restore, expect=handlers.expect)
             action = build_action(function, Reversibility.FILE_STATE, {**options, "resource": _resource})
-            return catalog.add(replace(action, guard=handlers.guard))
+            return catalog.add(replace(action, guard=handlers.guard, verifies_itself=True))
 
         write, delete, move, make = replacing.Write(), replacing.Delete(), replacing.Move(), replacing.MakeDirectory()
         self._write = declare(write.write, write, redact=["content"])

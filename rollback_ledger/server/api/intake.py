@@ -11,7 +11,7 @@ from pydantic_core import from_json, to_json
 from rollback_ledger.server.access import Caller
 from rollback_ledger.server.services import SOURCE
 from rollback_ledger.server.tokens import Role
-from rollback_processors.core.decide import SOURCE as PROCESSOR
+from rollback_processors.core.run.decide import SOURCE as PROCESSOR
 from rollback_schemas import events
 from rollback_schemas.base import Payload
 from rollback_schemas.envelope import PAYLOADS, SCHEMA_VERSION, Event, decode, explain

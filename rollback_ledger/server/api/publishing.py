@@ -12,6 +12,8 @@ from rollback_ledger.server.api.intake import admit, check_words
 from rollback_ledger.server.api.parameters import Agent, CaughtUp, Poller, Publisher
 from rollback_ledger.server.listings import CommandFilter, CommandPage
 from rollback_ledger.server.services import Services, Shared
+from rollback_processors.core.resource import holding
+from rollback_processors.core.resource.uses import ROLLING_BACK
 from rollback_schemas import events
 from rollback_schemas.base import Name, Text
 from rollback_schemas.envelope import CONTENT_TYPE, Event
@@ -44,7 +46,7 @@ class StepKey(BaseModel):
 class ResourceUse(BaseModel):
     next_turn: int = Field(description="The `turn` for a new step on this resource.")
     rolling_back: list[StepKey] = Field(description="Wait until no other run's step is listed here.")
-    reversed: list[StepKey] = Field(description="Publish `rollback.resource.reused` for each before acting.")
+    reversed: list[StepKey] = Field(description="Always empty: the ledger itself now finds out when a watch ends.")
 
 
 _NOT_COUNTED: dict[int | str, dict[str, Any]] = {409: {"model": Receipt, "description": "It did not count."}}
@@ -67,11 +69,11 @@ async def publish_event(request: Request, response: Response, caller: Publisher,
 @router.get("/resource-use")
 def get_resource_use(resource: Annotated[Text, Query()], caller: Agent, services: CaughtUp) -> ResourceUse:
     """Who else is at a resource, so that a new step does not race an old rollback. Role: agent."""
-    use = services.backend.resource_use(resource)
+    uses = services.backend.queries.uses(resource)
     return ResourceUse(
-        next_turn=use.last_turn + 1,
-        rolling_back=[StepKey(run_id=run_id, step=step) for run_id, step in use.queued + use.undoing],
-        reversed=[StepKey(run_id=run_id, step=step) for run_id, step in use.reversed],
+        next_turn=holding.next_turn(uses),
+        rolling_back=[StepKey(run_id=use.run_id, step=use.number) for use in uses if use.stage in ROLLING_BACK],
+        reversed=[],
     )
 
 

@@ -34,7 +34,14 @@ from rollback_schemas.events.people import (
     ImportStarted,
     RollbackRequested,
 )
-from rollback_schemas.events.workers import CommandClaimed, Confirmation, HandlerAppeared, Reading, UndoReported
+from rollback_schemas.events.workers import (
+    CommandClaimed,
+    Confirmation,
+    HandlerAppeared,
+    Reading,
+    UndoReported,
+    UndoResumed,
+)
 
 __all__ = [
     "AGENT_EVENTS",
@@ -74,6 +81,7 @@ __all__ = [
     "StepUnblocked",
     "Terms",
     "UndoReported",
+    "UndoResumed",
     "Verdict",
 ]
 
@@ -89,7 +97,7 @@ AGENT_EVENTS = (
     StepFinished,
     ResourceReused,
 )
-WORKER_EVENTS = (CommandClaimed, UndoReported, Confirmation, HandlerAppeared)
+WORKER_EVENTS = (CommandClaimed, UndoReported, Confirmation, HandlerAppeared, UndoResumed)
 PEOPLE_EVENTS = (
     RollbackRequested,
     CheckRequested,

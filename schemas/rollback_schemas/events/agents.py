@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import Field
 
 from rollback_schemas.base import Model, Name, Payload, PositiveSeconds, Seconds, StepNumber, Text, Time, one_of
-from rollback_schemas.vocabulary import UNKNOWN, Method, Reversibility, Seen, StepStatus
+from rollback_schemas.vocabulary import DIFFERENCE, UNKNOWN, Doubt, Method, Reversibility, Seen, StepStatus
 
 
 class Owned(Payload):
@@ -73,7 +73,7 @@ class Intent(Owned):
     step: StepNumber
     action: Name
     reversibility: str = one_of(Reversibility)
-    method: str | None = one_of(Method, "Defaults to undo, probe or none, by class.", default=None)
+    method: str | None = one_of([*Method, DIFFERENCE], "Defaults to undo, probe or none, by class.", default=None)
     args: dict[str, Any] = Field(default_factory=dict)
     withheld: tuple[str, ...] = Field(default=(), description="Arguments that hold a secret, which was left out.")
     terms: Terms = Field(default_factory=Terms)
@@ -84,8 +84,13 @@ class Intent(Owned):
     turn: int = Field(default=0, ge=0, lt=2**62, description="One more than that of any earlier step on the resource.")
     prior: str | None = one_of([*Seen, UNKNOWN], "What a read showed before the action, if one was due.", default=None)
     prior_error: Text | None = None
+    prior_checked: bool = Field(default=False, description="That read was held against the ledger's own recent writes.")
+    prior_doubt: str | None = one_of(Doubt, "It will do for an undo, but cannot show a no-op.", default=None)
     before: Any = Field(default=None, description="The snapshot taken before the action.")
     expected: tuple[Any, ...] = Field(default=(), description="Snapshots that would mean the action is applied.")
+    ignore: tuple[Name, ...] = Field(default=(), description="Fields that comparisons of snapshots leave out.")
+    independent: bool = Field(default=False, description="Its undo depends on no step but those on its resource.")
+    secrets: bool | None = Field(default=None, description="The run has met a secret. By default, if any is withheld.")
     call_id: Name | None = Field(default=None, description="The agent framework's id for this tool call.")
     untagged: bool = False
     conditional: bool = Field(
@@ -117,11 +122,13 @@ class StepFinished(Owned):
     result_omitted: bool = Field(default=False, description="The result could not be recorded.")
     error: Text | None = None
     next_steps: tuple[Text, ...] | None = Field(default=None, description="Rendered again, now with the result.")
-    expected: tuple[Any, ...] = Field(default=(), description="The snapshot taken after a file-state action.")
+    expected: tuple[Any, ...] = Field(default=(), description="The snapshot taken after an action with no `expect`.")
+    seen: str | None = one_of([Seen.APPLIED, Seen.REVERSED], "What a read after the action showed.", default=None)
+    provisional: bool = Field(default=False, description="That read may have shown an earlier step's write.")
 
 
 class ResourceReused(Payload):
-    """Another step or undo is about to touch a reversed step's resource, so reads no longer speak of that step."""
+    """From format 1: another step is about to touch a reversed step's resource, which ends that step's watch."""
 
     TYPE = "rollback.resource.reused"
     step: StepNumber

@@ -26,7 +26,7 @@ class StepAbandoned(Payload):
 
 
 class CommandIssued(Payload):
-    """An order to undo or probe one step. The flags say what the processor's clock showed when it gave the order."""
+    """An order about one step. The flags say what the processor's clock showed when it gave the order."""
 
     TYPE = "rollback.command.issued"
     step: StepNumber
@@ -34,7 +34,7 @@ class CommandIssued(Payload):
     purpose: str = one_of(Purpose, default=Purpose.ROLLBACK)
     within: PositiveSeconds = Field(description="Seconds allowed for a claim, or for a probe's answer.")
     closing: bool = Field(default=False, description="The current series of equal reads began `settle` ago or more.")
-    ripe: bool = Field(default=False, description="The last reverse call has had its time to show.")
+    ripe: bool = Field(default=False, description="The last call, or else the action, has had its time to show.")
     final: bool = Field(default=False, description="The time for confirming, or for watching, is up.")
 
 

@@ -1,11 +1,21 @@
 """How a step starts, ends and gets its verdict (rules 1, 2 and 9)."""
 
-from rollback_processors.core import fold_cases, timing
-from rollback_processors.core.fold_runs import require_in_time, require_owner, require_running
-from rollback_processors.core.state import ANSWERED, AWAITING_VERDICT, Progress, Refused, RunState, StepState, replace
+from rollback_processors.core.run import evidence, fold_cases, timing
+from rollback_processors.core.run.fold_runs import require_in_time, require_owner, require_running
+from rollback_processors.core.run.phases import Round, Watch
+from rollback_processors.core.run.state import ANSWERED, AWAITING_VERDICT, Refused, RunState, StepState, replace
 from rollback_schemas import events
 from rollback_schemas.envelope import Event
-from rollback_schemas.vocabulary import CaseOutcome, CaseReason, Method, Reversibility, RunStatus, StepStatus, known
+from rollback_schemas.vocabulary import (
+    DIFFERENCE,
+    CaseOutcome,
+    CaseReason,
+    Method,
+    Reversibility,
+    RunStatus,
+    StepStatus,
+    known,
+)
 
 # The first method of each class is its default.
 _METHODS = {
@@ -20,7 +30,7 @@ def deferred(run: RunState, data: events.StepDeferred, event: Event, at: float) 
     require_running(run, data.owner)
     if data.step in run.steps:
         raise Refused(f"step {data.step} already exists")
-    return replace(run, heard_at=at).with_step(_new_step(data, event, StepStatus.DEFERRED))
+    return replace(run, heard_at=at).with_step(_new_step(data, event, StepStatus.DEFERRED, 0))
 
 
 def started(run: RunState, data: events.StepStarted, event: Event, at: float) -> RunState:
@@ -33,8 +43,11 @@ def started(run: RunState, data: events.StepStarted, event: Event, at: float) ->
     earlier = run.steps.get(data.step)
     if earlier is not None and earlier.status not in (StepStatus.DEFERRED, StepStatus.NOT_APPLIED):
         raise Refused(f"step {data.step} has already started")
-    step = replace(_new_step(data, event, StepStatus.STARTED), case=earlier.case if earlier else None)
-    return replace(run, heard_at=at).with_step(step)
+    step = _new_step(data, event, StepStatus.STARTED, run.last_rank + 1)
+    if earlier is not None:
+        step = replace(step, case=earlier.case)
+    has_secrets = run.has_secrets or (bool(data.withheld) if data.secrets is None else data.secrets)
+    return replace(run, heard_at=at, last_rank=step.rank, has_secrets=has_secrets).with_step(step)
 
 
 def finished(run: RunState, data: events.StepFinished, event: Event, at: float) -> RunState:
@@ -44,36 +57,60 @@ def finished(run: RunState, data: events.StepFinished, event: Event, at: float) 
     if step.finish is not None:
         raise Refused(f"step {data.step} already has a result")
     outcome = StepStatus(data.outcome) if data.outcome in _CERTAIN else StepStatus.IN_DOUBT
-    if step.agent_went_silent:
-        # What it found on waking may be anyone's work, and an undo would take that for the action's.
-        data = data.model_copy(update={"expected": ()})
-    was = step.status
-    step = replace(step, finish=data, in_flight=False)
-    if was is StepStatus.STARTED or was is StepStatus.DEFERRED:
+    late = step.status is not StepStatus.STARTED and step.status is not StepStatus.DEFERRED
+    time = event.time.timestamp()
+    step = replace(step, finish=data, in_flight=False, finished_at=at, finish_time=time, result_came_late=late)
+    if outcome is not StepStatus.NOT_APPLIED:
+        step = evidence.after_result(step, data, at)
+    if not late:
         step = replace(step, status=outcome)
+    elif outcome is StepStatus.NOT_APPLIED:
+        step = _after_late_refusal(step, event, at)
     else:
         step = _after_late_result(step, outcome, event)
-    return replace(run, heard_at=at).with_step(step)
+    return replace(run, heard_at=at, has_secrets=run.has_secrets or data.result_masked).with_step(step)
+
+
+def _after_late_refusal(step: StepState, event: Event, at: float) -> StepState:
+    command = step.command
+    if command is not None and command.worker is not None and command.format > 1:
+        # Its undo is running, and keeps its turn: it would overwrite the work of an older step's undo.
+        return replace(step, command=replace(command, outdated=True))
+    return withdrawn(fold_cases.close(step, CaseOutcome.WITHDRAWN, event), at, watched=event.schemaversion > 1)
+
+
+def withdrawn(step: StepState, at: float, *, watched: bool = True) -> StepState:
+    """Its action turned out not to have happened. An undo that can still land is watched for the older steps' sake."""
+    window = timing.watch_window(step) if watched and step.undo_may_be_running and step.intent.resource else 0
+    return replace(
+        step,
+        status=StepStatus.NOT_APPLIED,
+        command=None,
+        round=Round(),
+        watch=Watch(at + window, at) if window else None,
+        check_wanted=False,
+        look_wanted=False,
+        drift=None,
+    )
 
 
 def _after_late_result(step: StepState, outcome: StepStatus, event: Event) -> StepState:
     """The rollback went ahead without this result, so what it found may have come before the effect."""
-    if outcome is StepStatus.NOT_APPLIED:
-        step = fold_cases.close(step, CaseOutcome.WITHDRAWN, event)
-        return replace(step, status=outcome, command=None, watch_until=None, check_wanted=False, drifted=False)
     if step.method is Method.NONE and step.status is StepStatus.NEEDS_HUMAN:
         return fold_cases.revise(step)
     retracted = step.status is StepStatus.REVERSED
+    person_was_at_resource = step.status in ANSWERED and step.intent.resource is not None
     return replace(
         fold_cases.close(step, CaseOutcome.RETRIED, event),
         status=outcome,
         command=replace(step.command, outdated=True) if step.command and step.command.worker else None,
-        progress=Progress(),
+        round=Round(),
         calls=0,
-        watch_until=None,
-        overtaken=step.reused or (step.status in ANSWERED and step.intent.resource is not None),
-        reused=False,
-        drifted=False,
+        prior_is_outdated=step.watch_was_ended_by_notice or person_was_at_resource,
+        watch=None,
+        watch_was_ended_by_notice=False,
+        look_wanted=False,
+        drift=None,
         retractions=step.retractions + retracted,
         confirm_seconds=None,
         trail=(*step.trail, event) if retracted else step.trail,
@@ -83,7 +120,7 @@ def _after_late_result(step: StepState, outcome: StepStatus, event: Event) -> St
 def abandoned(run: RunState, data: events.StepAbandoned, event: Event, at: float) -> RunState:
     step = run.step(data.step)
     status = StepStatus.IN_DOUBT if step.status is StepStatus.STARTED else step.status
-    return run.with_step(replace(step, status=status, in_flight=False, agent_went_silent=data.silent))
+    return run.with_step(replace(step, status=status, in_flight=False, wrote_at=at, agent_went_silent=data.silent))
 
 
 def judged(run: RunState, data: events.Verdict, event: Event, at: float) -> RunState:
@@ -92,8 +129,10 @@ def judged(run: RunState, data: events.Verdict, event: Event, at: float) -> RunS
     step = replace(
         step,
         command=None,
-        watch_until=None,
-        drifted=False,
+        watch=None,
+        look_wanted=False,
+        drift=None,
+        snapshot_due_at=None,
         trail=(*step.trail, event),
         retractions=step.retractions + (step.status is StepStatus.REVERSED),
         confirm_seconds=None,
@@ -106,9 +145,10 @@ def judged(run: RunState, data: events.Verdict, event: Event, at: float) -> RunS
             replace(
                 step,
                 status=StepStatus.REVERSED,
-                watch_until=time + window if window else None,
-                progress=Progress(answered_at=at),
-                confirm_seconds=max(0.0, time - (step.progress.first_command_time or time)),
+                watch=Watch(at + window, at) if window else None,
+                watch_was_ended_by_notice=False,
+                round=Round(),
+                confirm_seconds=max(0.0, time - (step.round.first_command_time or time)),
             )
         )
     # A status that a newer version wrote is never taken for success.
@@ -117,9 +157,9 @@ def judged(run: RunState, data: events.Verdict, event: Event, at: float) -> RunS
 
 def resource_reused(run: RunState, data: events.ResourceReused, event: Event, at: float) -> RunState:
     step = run.step(data.step)
-    if step.status is not StepStatus.REVERSED or step.reused:
+    if step.status is not StepStatus.REVERSED or step.watch_was_ended_by_notice:
         raise Refused("the step is not being watched")
-    return run.with_step(replace(step, reused=True, watch_until=None))
+    return run.with_step(replace(step, watch_was_ended_by_notice=True, watch=None, look_wanted=False))
 
 
 def check_requested(run: RunState, data: events.CheckRequested, event: Event, at: float) -> RunState:
@@ -133,10 +173,24 @@ def check_requested(run: RunState, data: events.CheckRequested, event: Event, at
     return run.with_step(replace(step, check_wanted=True))
 
 
-def _new_step(intent: events.Intent, event: Event, status: StepStatus) -> StepState:
+def _new_step(intent: events.Intent, event: Event, status: StepStatus, rank: int) -> StepState:
     # Whatever this version cannot undo goes to a person.
     reversibility = known(Reversibility, intent.reversibility, Reversibility.TRUE_SIDE_EFFECT)
     methods = _METHODS[reversibility]
-    method = methods[0] if intent.method is None else known(Method, intent.method, Method.NONE)
-    in_flight = status is StepStatus.STARTED
-    return StepState(intent, reversibility, method if method in methods else Method.NONE, status, in_flight, (event,))
+    word = Method.SNAPSHOT if intent.method == DIFFERENCE else intent.method
+    method = methods[0] if word is None else known(Method, word, Method.NONE)
+    return StepState(
+        intent,
+        reversibility,
+        method if method in methods else Method.NONE,
+        status,
+        in_flight=status is StepStatus.STARTED,
+        trail=(event,),
+        rank=rank,
+        after=intent.expected,
+        # Only an outside system lags, and nothing of the ledger's comes before the first turn.
+        prior_checked=intent.prior_checked
+        or intent.resource is None
+        or intent.turn == 1
+        or reversibility is not Reversibility.STATEFUL_EXTERNAL,
+    )

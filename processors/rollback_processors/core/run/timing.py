@@ -2,7 +2,7 @@
 
 from zlib import crc32
 
-from rollback_processors.core.state import StepState
+from rollback_processors.core.run.state import StepState
 from rollback_schemas.events import Terms
 
 _FIRST_BACKOFF = 0.5
@@ -13,11 +13,17 @@ _LONGEST_PICKUP = 60.0
 _SHORTEST_DEADLINE = 2.0
 _DELIVERY_ALLOWANCE = 10.0
 _SHORTEST_LOOSE_WATCH = 60.0
+_SNAPSHOT_ALLOWANCE = 30.0
+
+ASK_AGAIN_SECONDS = 30.0
+"""A waiting undo is woken. It also asks by itself this often, in case every worker that could wake it has gone."""
+LONGEST_WAIT_FOR_TURN = 86_400.0
+"""Each step ahead has a deadline of its own, so only turns that agents gave out wrongly can take this long."""
 
 
 def backoff(step: StepState) -> float:
     """Between two calls of an undo. The jitter comes from the step's identity, so a replay gives the same."""
-    tries = step.progress.attempts + step.progress.lost_workers
+    tries = max(1, step.round.attempts + step.round.lost_workers)
     jitter = 0.5 + crc32(f"{step.trail[0].id}/{tries}".encode()) / 2**33
     return min(_LONGEST_BACKOFF, _FIRST_BACKOFF * 2.0 ** min(tries - 1, 16)) * jitter
 
@@ -40,11 +46,16 @@ def probe_deadline(terms: Terms) -> float:
     return max(_SHORTEST_DEADLINE, min(terms.confirm_within, terms.timeout + _DELIVERY_ALLOWANCE))
 
 
+def snapshot_window(terms: Terms) -> float:
+    """After an action, for a snapshot to be taken as that action's work."""
+    return 2 * terms.settle + _SNAPSHOT_ALLOWANCE
+
+
 def watch_window(step: StepState) -> float:
     """For probing after `reversed`. A call that is not known to have ended can still land, so it is always watched."""
     if not step.can_probe:
         return 0.0
     terms = step.terms
-    if step.in_doubt or step.loose_call:
+    if step.in_doubt or step.undo_may_be_running:
         return max(terms.watch_for, _SHORTEST_LOOSE_WATCH, 2 * terms.timeout + terms.settle)
     return terms.watch_for

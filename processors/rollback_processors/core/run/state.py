@@ -1,28 +1,25 @@
 """A run's state: an immutable fold of its events.
 
-Times named `*_at` are seconds on the clock of whoever folds, taken when the event reached it, unless noted. Waits
-that protect a verdict are measured from those, so no other machine's clock can shorten them.
+Times named `*_at` are seconds on the steady clock of whoever folds, taken when the event reached it, unless noted.
+Waits that protect a verdict are measured from those, so no wall clock can shorten them.
 
 Each event copies several of these records, which msgspec does ten times as fast as a named tuple. They form no cycles,
 so the garbage collector need not track them.
 """
 
 from functools import cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any, NamedTuple
 
 from immutables import Map
 from msgspec import Struct
 
+from rollback_processors.core.run.phases import NEVER as NEVER
+from rollback_processors.core.run.phases import Round, Watch
+from rollback_processors.core.run.phases import replace as replace
 from rollback_schemas.envelope import Event
 from rollback_schemas.events import CommandIssued, Intent, StepFinished, Terms
-from rollback_schemas.vocabulary import CaseOutcome, CaseReason, Method, Reversibility, RunStatus, Seen, StepStatus
+from rollback_schemas.vocabulary import CaseOutcome, CaseReason, Method, Reversibility, RunStatus, StepStatus
 
-if TYPE_CHECKING:
-    from dataclasses import replace as replace  # The same call, and mypy checks its keywords.
-else:
-    from msgspec.structs import replace
-
-NEVER = float("inf")
 AWAITING_VERDICT = frozenset({StepStatus.STARTED, StepStatus.APPLIED, StepStatus.IN_DOUBT, StepStatus.REVERSING})
 ANSWERED = frozenset({StepStatus.COMPENSATED, StepStatus.WAIVED})
 
@@ -36,48 +33,23 @@ class Moment(NamedTuple):
 
     now: float
     deadlines_from: float = 0.0
+    wall_lead: float = 0.0
+    """How far the wall clock is ahead of `now`."""
+
+    @property
+    def wall_time(self) -> float:
+        return self.now + self.wall_lead
 
 
 class OpenCommand(Struct, frozen=True, gc=False):
     id: str
     order: CommandIssued
     deadline: float
+    format: int = 2
+    """Of the event that issued it. An answer to an order of format 1 is folded as it was then."""
     worker: str | None = None
     outdated: bool = False
     """The action's own result came after this was issued, so its answer proves nothing."""
-
-
-class Progress(Struct, frozen=True, gc=False):
-    """One round of undoing a step. A retry begins a new one."""
-
-    first_command_time: float | None = None
-    began_at: float | None = None
-    """When `confirm_within` began to count: at the first command, and again at the first call."""
-    attempts: int = 0
-    lost_workers: int = 0
-    called_at: float | None = None
-    error: str | None = None
-    """Why the latest call failed, if it did."""
-    answered_at: float | None = None
-    answers: int = 0
-    """Since the latest call."""
-    seen: Seen | None = None
-    """What the current series of equal reads shows. `None` after a call, or an unknown read."""
-    seen_since: float = 0.0
-    lasted: bool = False
-    """The series spans `settle`."""
-    ripe: bool = False
-    final: bool = False
-    writes_stopped: bool = False
-    not_before: float = 0.0
-    undone: bool = False
-    conflict: str | None = None
-    postponed: str | None = None
-    unrivalled: bool = False
-    """A worker found no other run's newer step on the resource. One could hide our change, and later bring it back."""
-    unanswered: str | None = None
-    """The kind of the latest command, if nobody took it."""
-    excused: bool = False
 
 
 class CaseState(Struct, frozen=True, gc=False):
@@ -105,22 +77,40 @@ class StepState(Struct, frozen=True, gc=False):
     in_flight: bool
     trail: tuple[Event, ...]
     """The events that are evidence for its status, starting with its intent."""
+    rank: int = 0
+    """Its place among the run's steps by when each began, which concurrent steps do in any order."""
     finish: StepFinished | None = None
+    finished_at: float = 0.0
+    finish_time: float = 0.0
+    """By its agent's clock."""
+    wrote_at: float | None = None
+    """When the latest call that may have written, the action or an undo, was known to have ended."""
+    after: tuple[Any, ...] = ()
+    """Snapshots that mean its change is there."""
+    snapshot_due_at: float | None = None
+    """For a second snapshot after the action. `NEVER` leaves that until the step's turn to be undone."""
+    witnessed: bool = False
+    changed_nothing: bool = False
+    prior_checked: bool = False
     command: OpenCommand | None = None
-    progress: Progress = Progress()
+    deadline_was_excused: bool = False
+    round: Round = Round()
     calls: int = 0
     """Undo calls that were or may have been made, in all rounds."""
+    undone_after_turn: int | None = None
+    """The newest turn on its resource when its undo began."""
     agent_went_silent: bool = False
-    """It did so while the action was in flight."""
-    loose_call: bool = False
-    """An undo call is not known to have ended."""
+    undo_may_be_running: bool = False
+    result_came_late: bool = False
     case: CaseState | None = None
-    watch_until: float | None = None
-    reused: bool = False
-    overtaken: bool = False
-    """Its result came after others had been at its resource, so the state recorded before it is out of date."""
+    watch: Watch | None = None
+    watch_was_ended_by_notice: bool = False
+    prior_is_outdated: bool = False
     check_wanted: bool = False
-    drifted: bool = False
+    look_wanted: bool = False
+    """An outside poller saw the change again, and could not know whether that was another step's doing."""
+    gone_after_undo_of: str | None = None
+    drift: str | None = None
     retractions: int = 0
     confirm_seconds: float | None = None
     """From the first command to the `reversed` verdict, by the processor's clock."""
@@ -140,6 +130,10 @@ class StepState(Struct, frozen=True, gc=False):
         return self.finish.outcome not in (StepStatus.APPLIED, StepStatus.NOT_APPLIED)
 
     @property
+    def needs_witness(self) -> bool:
+        return not self.witnessed and not self.in_doubt and self.can_probe
+
+    @property
     def can_probe(self) -> bool:
         return self.method in (Method.SNAPSHOT, Method.PROBE, Method.EXTERNAL)
 
@@ -156,19 +150,20 @@ class Agent(Struct, frozen=True, gc=False):
     pause_key: str | None = None
 
 
-Numbers = Map[int, None]
-"""A set of step numbers, in no order. A `Map` shares structure with its earlier versions, so long runs stay cheap."""
+Numbers = Map[int, int]
+"""Step numbers, each its own key. A `Map` shares structure with its earlier versions, so long runs stay cheap."""
 
 
 class StepSets(Struct, frozen=True, gc=False):
     """Step numbers by what they need, so that no event has to scan a long run."""
 
-    awaiting_verdict: Numbers = Map()
+    awaiting_verdict: Map[int, int] = Map()
+    """By rank."""
     in_flight: Numbers = Map()
     cannot_undo: Numbers = Map()
     """True side effects that await their verdict."""
     active: Numbers = Map()
-    """With an open command, a watch, a wanted check or a verdict to retract."""
+    """With an open command, a watch, a read to come or a verdict to retract."""
     open_cases: Numbers = Map()
     not_yet_overdue: Numbers = Map()
     blocked: Numbers = Map()
@@ -185,8 +180,10 @@ class RunState(Struct, frozen=True, gc=False):
     failed_at: float = 0.0
     steps: Map[int, StepState] = Map()
     sets: StepSets = StepSets()
+    last_rank: int = 0
     first_case_due: float = NEVER
-    """No case is due before this."""
+    """No case is due before this wall time."""
+    has_secrets: bool = False
     importing: bool = False
     head: str = ""
     """The id of the event that the next decision must follow."""
@@ -218,7 +215,8 @@ class RunState(Struct, frozen=True, gc=False):
         previous = self.steps.get(number)
         for name, joins in _moves(None if previous is None else _needs(previous), _needs(step)):
             numbers: Numbers = getattr(sets, name)
-            sets = replace(sets, **{name: numbers.set(number, None) if joins else numbers.delete(number)})
+            key = step.rank if name == "awaiting_verdict" else number
+            sets = replace(sets, **{name: numbers.set(key, number) if joins else numbers.delete(key)})
         return replace(self, steps=self.steps.set(number, step), sets=sets, touched=(*self.touched, number))
 
 
@@ -237,7 +235,12 @@ def _needs(step: StepState) -> tuple[bool, ...]:
         awaiting,
         step.in_flight,
         awaiting and step.method is Method.NONE,
-        step.command is not None or step.watch_until is not None or step.check_wanted or step.drifted,
+        step.command is not None
+        or step.watch is not None
+        or step.check_wanted
+        or step.look_wanted
+        or step.drift is not None
+        or step.snapshot_due_at not in (None, NEVER),
         has_case,
         has_case and step.case is not None and not step.case.overdue,
         has_case and step.case is not None and step.case.reason is CaseReason.BLOCKED,

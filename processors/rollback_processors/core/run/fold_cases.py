@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from rollback_processors.core.state import CaseState, Progress, Refused, RunState, StepState, replace
+from rollback_processors.core.run.phases import Round
+from rollback_processors.core.run.state import CaseState, Refused, RunState, StepState, replace
 from rollback_schemas import events
 from rollback_schemas.envelope import Event
 from rollback_schemas.events.people import StepRequest
@@ -92,7 +93,7 @@ def overdue(run: RunState, data: events.CaseOverdue, event: Event, at: float) ->
 
 def _try_again(run: RunState, step: StepState, event: Event, by: str | None) -> RunState:
     step = close(step, CaseOutcome.RETRIED, event, by)
-    return run.with_step(replace(step, status=StepStatus.REVERSING, command=None, progress=Progress(), reused=False))
+    return run.with_step(replace(step, status=StepStatus.REVERSING, command=None, round=Round()))
 
 
 def _open_case(run: RunState, number: int) -> tuple[StepState, CaseState]:

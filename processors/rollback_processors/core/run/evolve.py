@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from rollback_processors.core import fold_cases, fold_commands, fold_runs, fold_steps
-from rollback_processors.core.state import Refused, RunState, replace
+from rollback_processors.core.run import fold_cases, fold_commands, fold_runs, fold_steps
+from rollback_processors.core.run.state import Refused, RunState, replace
 from rollback_schemas import events
 from rollback_schemas.envelope import Event
 
@@ -31,6 +31,7 @@ _FOLDS: dict[type, _Fold] = {
     events.CommandExpired: fold_commands.expired,
     events.UndoReported: fold_commands.undo_reported,
     events.Confirmation: fold_commands.confirmed,
+    events.UndoResumed: fold_commands.resumed,
     events.CaseClaimed: fold_cases.claimed,
     events.CaseReleased: fold_cases.released,
     events.CaseCommented: fold_cases.commented,

@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterator
 from hashlib import blake2b
 from typing import NamedTuple
 
-from rollback_processors.core import timing
-from rollback_processors.core.evolve import evolve
-from rollback_processors.core.state import AWAITING_VERDICT, NEVER, Moment, RunState, StepState
-from rollback_processors.core.undoing import Next, hand_over, next_for_undo, verdict_from_prior_state
+from rollback_processors.core.run import order, timing
+from rollback_processors.core.run.evolve import evolve
+from rollback_processors.core.run.state import AWAITING_VERDICT, NEVER, Moment, RunState, StepState
+from rollback_processors.core.run.undoing import Next, hand_over, next_for_undo, read_command, verdict_from_record
 from rollback_schemas import events
 from rollback_schemas.base import Payload
 from rollback_schemas.envelope import Event, wrap
@@ -43,7 +43,7 @@ def decide(run: RunState, moment: Moment) -> Plan:
             if isinstance(due, float | int):
                 wake_at = min(wake_at, due)
                 continue
-            event = _as_event(run, due, moment.now)
+            event = _as_event(run, due, moment)
             run = evolve(run, event, moment.now)
             if run.refusal is not None:
                 raise BrokenInvariant(f"Run {run.id} refused the decision {due!r}: {run.refusal}.")
@@ -63,12 +63,16 @@ def _agenda(run: RunState, moment: Moment) -> Iterator[Next]:
             (sets.cannot_undo, _true_side_effects),
             (sets.in_flight, _steps_in_flight),
             (sets.active, _active_steps),
-            (sets.awaiting_verdict, _newest_step),
+            (sets.awaiting_verdict, _steps_to_undo),
             (sets.blocked, _blocked_cases),
             (sets.not_yet_overdue, _case_deadlines),
         )
         if run.failed
-        else ((run.phase is not RunStatus.COMPLETED, _run_deadlines), (sets.active, _active_steps))
+        else (
+            (run.phase is not RunStatus.COMPLETED, _run_deadlines),
+            (sets.in_flight and run.phase is not RunStatus.RUNNING, _steps_left_in_flight),
+            (sets.active, _active_steps),
+        )
     )
     for applies, rule in rules:
         if not applies:
@@ -84,10 +88,10 @@ def _agenda(run: RunState, moment: Moment) -> Iterator[Next]:
 def _run_deadlines(run: RunState, moment: Moment) -> Iterator[Next]:
     agent = run.agent
     if run.phase is RunStatus.PAUSED:
-        silence = (agent.paused_until, "pause")
+        silence = (agent.paused_until - moment.wall_lead, "pause")
     else:
         silence = (max(run.heard_at + agent.lease, moment.deadlines_from), "lease")
-    deadline, name = min(silence, (agent.started_at + agent.timeout, "timeout"))
+    deadline, name = min(silence, (agent.started_at + agent.timeout - moment.wall_lead, "timeout"))
     yield events.RunExpired(deadline=name) if moment.now >= deadline else deadline
 
 
@@ -108,86 +112,80 @@ def _steps_in_flight(run: RunState, moment: Moment) -> Iterator[Next]:
         yield events.StepAbandoned(step=number, silent=moment.now >= lapses_at) if moment.now >= deadline else deadline
 
 
+def _steps_left_in_flight(run: RunState, moment: Moment) -> Iterator[Next]:
+    """An action can outlast its run's block. If its agent then dies, it must not hold its resource for ever."""
+    deadline = max(run.heard_at + run.agent.lease, moment.deadlines_from)
+    for number in sorted(run.sets.in_flight, reverse=True):
+        if run.steps[number].intent.resource is not None:
+            yield events.StepAbandoned(step=number, silent=True) if moment.now >= deadline else deadline
+
+
 def _active_steps(run: RunState, moment: Moment) -> Iterator[Next]:
     for number in sorted(run.sets.active, reverse=True):
         step = run.steps[number]
-        if step.drifted:
-            yield hand_over(step, CaseReason.DRIFTED, "It was confirmed as gone, but a later read shows it is back.")
+        if step.drift is not None:
+            yield hand_over(step, CaseReason.DRIFTED, step.drift)
         elif step.command is not None:
             deadline = max(step.command.deadline, moment.deadlines_from)
-            excused = step.command.deadline < moment.deadlines_from and not step.progress.excused
+            excused = step.command.deadline < moment.deadlines_from and not step.deadline_was_excused
             yield events.CommandExpired(step=number, excused=excused) if moment.now >= deadline else deadline
+        elif step.look_wanted:
+            yield read_command(step, Purpose.WATCH, CommandKind.LOOK)
+        elif (due := step.snapshot_due_at) is not None and due < NEVER:
+            yield read_command(step, Purpose.SNAPSHOT) if moment.now >= due else due
         elif step.check_wanted:
             if not (run.failed and step.status in AWAITING_VERDICT):
-                yield _probe(step, Purpose.CHECK)
-        elif step.watch_until is not None:
-            yield _watch(step, step.watch_until, moment.now)
-
-
-def _watch(step: StepState, until: float, now: float) -> Next:
-    progress = step.progress
-    interval = timing.poll_interval(step.terms, progress.answers, timing.watch_window(step))
-    due = min(max((progress.answered_at or 0.0) + interval, progress.not_before), until)
-    return _probe(step, Purpose.WATCH, final=now >= until) if now >= due else due
-
-
-def _probe(step: StepState, purpose: Purpose, final: bool = False) -> events.CommandIssued:
-    within = timing.probe_deadline(step.terms)
-    return events.CommandIssued(step=step.number, kind=CommandKind.PROBE, purpose=purpose, within=within, final=final)
+                yield read_command(step, Purpose.CHECK)
+        elif (watch := step.watch) is not None:
+            interval = timing.poll_interval(step.terms, watch.reads, timing.watch_window(step))
+            due = max(watch.answered_at + interval, watch.not_before)
+            if watch.answered_at < watch.until:
+                due = min(due, watch.until)
+            yield read_command(step, Purpose.WATCH, final=moment.now >= watch.until) if moment.now >= due else due
 
 
 def _blocked_cases(run: RunState, moment: Moment) -> Iterator[Next]:
+    sets = run.sets
     held: set[str | None] = set()
-    for number in sorted([*run.sets.awaiting_verdict, *run.sets.open_cases, *run.sets.answered], reverse=True):
-        step = run.steps[number]
+    for step in order.newest_first(run, [*sets.awaiting_verdict.values(), *sets.open_cases, *sets.answered]):
+        number = step.number
         unclaimed = number in run.sets.blocked and step.case is not None and step.case.claimed_by is None
         if unclaimed and step.intent.resource not in held:
             yield events.StepUnblocked(step=number)
         held.add(step.intent.resource)
 
 
-def _newest_step(run: RunState, moment: Moment) -> Iterator[Next]:
-    """Undo one step at a time, newest first."""
-    sets = run.sets
-    if sets.in_flight:
-        return
-    step = run.steps[max(sets.awaiting_verdict)]
-    # An older step's undo can be under way when a newer step is retried.
-    commands = (run.steps[number].command for number in sets.active)
-    if step.command is not None or any(c is not None and c.order.kind == CommandKind.UNDO for c in commands):
-        return
-    if step.method is Method.NONE:
-        raise BrokenInvariant(f"Step {step.number} of run {run.id} has no undo, but no case either.")
-    if step.progress.began_at is None:
-        verdict = verdict_from_prior_state(step) or _blocked_verdict(run, step)
-        if verdict is not None:
-            yield verdict
-            return
-    yield next_for_undo(step, moment.now)
+def _steps_to_undo(run: RunState, moment: Moment) -> Iterator[Next]:
+    for step in order.ready_to_undo(run):
+        if step.method is Method.NONE:
+            raise BrokenInvariant(f"Step {step.number} of run {run.id} has no undo, but no case either.")
+        if step.snapshot_due_at is None:
+            yield verdict_from_record(step) or _blocked_verdict(run, step) or next_for_undo(step, moment.now)
+        elif step.snapshot_due_at == NEVER:
+            yield read_command(step, Purpose.SNAPSHOT, final=True)
 
 
 def _blocked_verdict(run: RunState, step: StepState) -> events.Verdict | None:
-    resource = step.intent.resource
-    if resource is None:
+    blocker = order.blocker_of(run, step)
+    if blocker is None:
         return None
-    blockers = [n for n in run.sets.open_cases if n > step.number and run.steps[n].intent.resource == resource]
-    if not blockers:
-        return None
-    detail = f"Step {min(blockers)} changed the same resource later, and has not been undone."
+    detail = f"Step {blocker.number} changed the same resource later, and has not been undone."
     return hand_over(step, CaseReason.BLOCKED, detail)
 
 
 def _case_deadlines(run: RunState, moment: Moment) -> Iterator[Next]:
-    if moment.now < run.first_case_due:
-        yield run.first_case_due
+    first_due = run.first_case_due - moment.wall_lead
+    if moment.now < first_due:
+        yield first_due
         return
     for number in sorted(run.sets.not_yet_overdue):
         case = run.steps[number].case
         if case is not None:
-            yield events.CaseOverdue(step=number) if moment.now >= case.due_at else case.due_at
+            due = case.due_at - moment.wall_lead
+            yield events.CaseOverdue(step=number) if moment.now >= due else due
 
 
-def _as_event(run: RunState, decision: Payload, now: float) -> Event:
-    cause = f"{run.id}\n{run.head}\n{decision.TYPE}\n{now!r}"
+def _as_event(run: RunState, decision: Payload, moment: Moment) -> Event:
+    cause = f"{run.id}\n{run.head}\n{decision.TYPE}\n{moment.now!r}"
     event_id = blake2b(cause.encode(), digest_size=12).hexdigest()
-    return wrap(decision, id=event_id, source=SOURCE, run_id=run.id, time=now, cause=run.head)
+    return wrap(decision, id=event_id, source=SOURCE, run_id=run.id, time=moment.wall_time, cause=run.head)

@@ -1,6 +1,6 @@
 """How a run starts, pauses, completes and fails (rule 3)."""
 
-from rollback_processors.core.state import NEVER, Agent, Refused, RunState, replace
+from rollback_processors.core.run.state import NEVER, Agent, Refused, RunState, replace
 from rollback_schemas import events
 from rollback_schemas.envelope import Event
 from rollback_schemas.vocabulary import RunStatus, StepStatus

@@ -1,0 +1,68 @@
+"""A read just after the ledger's own write can miss it. The record then corrects the read, or puts it in doubt.
+
+A doubt that only steps of the same run cause need not stop the undo: theirs follow, and confirm the state before them.
+"""
+
+from collections.abc import Sequence
+
+from rollback_processors.core.run.state import StepState
+from rollback_schemas.limits import step_id
+from rollback_schemas.resources import Prior, PriorRead, Write
+from rollback_schemas.snapshots import alike
+from rollback_schemas.vocabulary import Doubt, Method, Seen, StepStatus
+
+
+def write_of(run_id: str, step: StepState) -> Write:
+    intent = step.intent
+    stands = not step.in_doubt and step.calls == 0 and step.status is not StepStatus.COMPENSATED
+    before = (intent.before,) if step.method is Method.SNAPSHOT and intent.prior == Seen.REVERSED else ()
+    if step.status is StepStatus.REVERSED:
+        left, replaced = before, step.after
+    else:
+        left, replaced = (step.after[-1:] if stands else ()), before
+    has_result = step.finish is not None and step.finish.result is not None
+    return Write(step_id(run_id, step.number), run_id, intent.action, intent.args, stands, has_result, left, replaced)
+
+
+def prior_from_record(read: PriorRead, recent: Sequence[Write]) -> Prior:
+    """`recent` has the writes that the read may have missed, oldest first."""
+    prior = read.prior
+    if not recent or prior.seen not in (None, Seen.APPLIED, Seen.REVERSED):
+        return prior
+    last = recent[-1]
+    is_repeat = _read_the_same(read, last)
+    if prior.seen is None:
+        # With no read, only the same call by another run is a sign that the change was there already.
+        is_shared = is_repeat and last.stands and not last.has_result and last.run_id != read.run_id
+        return _doubted(prior, last, read, usable=False) if is_shared else prior
+    if prior.before and last.left:
+        (snapshot,), (left,) = prior.before, last.left
+        # Two handlers' plain values, such as `true`, can be equal by chance.
+        if alike(snapshot, left, read.ignore) and (is_repeat or len(recent) == 1 or isinstance(left, dict | list)):
+            return prior
+        earlier = (value for write in recent if _read_the_same(read, write) for value in write.replaced)
+        if is_repeat and any(alike(snapshot, value, read.ignore) for value in earlier):
+            # Or someone else has just put it back, which only a rollback of this whole run makes up for.
+            corrected = Prior(Seen.REVERSED, last.left)
+            return corrected if last.run_id == read.run_id else _doubted(corrected, last, read, usable=True)
+    elif not prior.before and is_repeat:
+        only_repeats = all(_read_the_same(read, write) and write.args == read.args for write in recent)
+        if prior.seen == Seen.APPLIED and (only_repeats or (last.stands and last.args == read.args)):
+            return prior
+        if last.stands and last.args == read.args and last.run_id == read.run_id:
+            return Prior(Seen.APPLIED)
+    foreign = [write for write in recent if write.run_id != read.run_id]
+    return _doubted(prior, (foreign or recent)[-1], read, usable=not foreign and prior.seen != Seen.APPLIED)
+
+
+def _doubted(prior: Prior, write: Write, read: PriorRead, *, usable: bool) -> Prior:
+    doubt = Doubt.OWN_RUN if write.run_id == read.run_id else Doubt.OTHER_RUN
+    cause = f"Step {write.step_id} had written to the same resource less than `settle` before, which a read can miss."
+    return Prior(prior.seen, prior.before, doubt, cause, usable)
+
+
+def _read_the_same(read: PriorRead, write: Write) -> bool:
+    """Whether the handler, given that step, would have read just what it read for this one."""
+    if read.args_read is None or write.action != read.action:
+        return False
+    return all(write.args.get(name) == read.args.get(name) for name in read.args_read)

@@ -1,0 +1,31 @@
+"""Whether a read of the resource speaks of a given step, or of what others have done there since (rule 9)."""
+
+from collections.abc import Sequence
+
+from rollback_processors.core.resource.uses import ROLLING_BACK, Stage, Use
+from rollback_schemas.vocabulary import Obstacle
+
+
+def obstacle_to_reading(ours: Use, uses: Sequence[Use]) -> tuple[Obstacle, str] | None:
+    """A step that was refused, or found nothing to change, is no obstacle. Nor is one that has been reversed."""
+    busy = None
+    for use in uses:
+        if use[:2] == ours[:2]:
+            continue
+        wrote_since = use.wrote_at is not None and _is_newer(use, ours)
+        if wrote_since and use.stage in (Stage.STANDING, Stage.COMPENSATED):
+            return Obstacle.COVERED, f"Step {use.id} has since changed the same resource."
+        is_being_undone = use.stage == Stage.UNDOING and ours.stage not in ROLLING_BACK
+        if use.stage == Stage.HOLDING or is_being_undone or (wrote_since and use.stage in ROLLING_BACK):
+            busy = use
+    return None if busy is None else (Obstacle.BUSY, f"Step {busy.id} is at work on the same resource.")
+
+
+def newer_step_undone(ours: Use, uses: Sequence[Use]) -> Use | None:
+    return next((use for use in uses if use.turn > ours.turn and use.undone_after_turn is not None), None)
+
+
+def _is_newer(use: Use, ours: Use) -> bool:
+    if use.turn == ours.turn:
+        return use.run_id != ours.run_id or use.number > ours.number
+    return use.turn > ours.turn

@@ -1,0 +1,85 @@
+"""What a step that is about to act asks about its resource, and the answers of the policy (rule 6)."""
+
+from enum import Enum, auto
+from typing import Any, NamedTuple
+
+from rollback_schemas.vocabulary import Doubt
+
+
+class Entrant(NamedTuple):
+    """A step that wants a resource."""
+
+    resource: str
+    run_id: str
+    number: int
+    settle: float
+    enclosing: tuple[str, ...] = ()
+    """The ids of the steps from whose actions it was called."""
+
+
+class Blocker(NamedTuple):
+    run_id: str
+    number: int
+    holds: bool
+    """Its action is running. Otherwise it is being rolled back."""
+
+
+class Write(NamedTuple):
+    """An earlier step, whose action or undo a read may not show yet."""
+
+    step_id: str
+    run_id: str
+    action: str
+    args: dict[str, Any]
+    stands: bool
+    """Its action returned, and no undo has been called."""
+    has_result: bool
+    left: tuple[Any, ...]
+    """The snapshot that it left behind, if that is known."""
+    replaced: tuple[Any, ...]
+    """Snapshots that a read which misses it would show."""
+
+
+class Approach(NamedTuple):
+    """How a resource stood before a step's prior read."""
+
+    blocker: Blocker | None
+    turn: int
+    history: frozenset[tuple[str, int, float | None]]
+    """Differs from a later one if anything was written in between."""
+    recent_writes: tuple[Write, ...] = ()
+    """Oldest first."""
+
+
+class Admission(Enum):
+    """What a step does once its intent is in the log."""
+
+    ACT = auto()
+    WAIT = auto()
+    WITHDRAW = auto()
+
+
+class Prior(NamedTuple):
+    """The state before an action."""
+
+    seen: str | None
+    """`None` if no read was made."""
+    before: tuple[Any, ...] = ()
+    """The snapshot, if the action takes one."""
+    doubt: Doubt | None = None
+    """With any doubt, it cannot show that the action had nothing to change."""
+    cause: str = ""
+    usable: bool = True
+    """Whether an undo can go by it."""
+
+
+class PriorRead(NamedTuple):
+    """A prior state as it was read, and what the handler went by."""
+
+    prior: Prior
+    run_id: str
+    action: str
+    args: dict[str, Any]
+    args_read: frozenset[str] | None
+    """`None` if it went by more than arguments, so that no other step's read is sure to have been the same."""
+    ignore: tuple[str, ...] = ()
