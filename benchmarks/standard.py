@@ -1,4 +1,4 @@
-"""The standard run: three no-op actions, one of each class; a failure; an undo, a confirmation and a case."""
+"""The standard run: three trivial actions, one of each class; a failure; an undo, a confirmation and a case."""
 
 import asyncio
 import json
@@ -11,14 +11,19 @@ from rollback_ledger import Catalog, Ledger, Seen, Step
 
 actions = Catalog("bench")
 EXPECTED = ["reversed", "reversed", "needs_human"]
+policies: set[str] = set()
 
 
 async def undo(step: Step) -> None:
     pass
 
 
+async def unassign(step: Step) -> None:
+    policies.discard(step.args["device"])
+
+
 async def probe(step: Step) -> Seen:
-    return Seen.REVERSED
+    return Seen.APPLIED if step.args["device"] in policies else Seen.REVERSED
 
 
 @actions.file_state(undo=undo)
@@ -26,9 +31,9 @@ async def write_audit(device: str) -> None:
     pass
 
 
-@actions.stateful_external(reverse=undo, probe=probe, settle=0)
+@actions.stateful_external(reverse=unassign, probe=probe, settle=0)
 async def assign_policy(device: str) -> None:
-    pass
+    policies.add(device)
 
 
 @actions.true_side_effect(next_steps=["Intercept {args[device]}."])

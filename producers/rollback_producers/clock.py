@@ -21,12 +21,12 @@ class Clock:
         """For waits. It is the same in every process on a machine, and no correction of `now` moves it."""
         return time.monotonic()
 
-    def wait(self, future: Future[Any], seconds: float) -> None:
+    def wait_for(self, future: Future[Any], seconds: float) -> None:
         """Until the future is done, or the time is up."""
         with suppress(TimeoutError):
             future.exception(seconds)
 
-    async def wait_async(self, future: Future[Any], seconds: float) -> None:
+    async def wait_for_async(self, future: Future[Any], seconds: float) -> None:
         await asyncio.wait([asyncio.wrap_future(future)], timeout=seconds)
 
     def sleep(self, seconds: float) -> None:

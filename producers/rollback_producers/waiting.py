@@ -50,7 +50,7 @@ class Blocking(Waits):
         self._clock.sleep(seconds)
 
     async def for_ledger(self, change: Future[None], seconds: float) -> None:
-        self._clock.wait(change, seconds)
+        self._clock.wait_for(change, seconds)
 
     async def for_peer(self, handover: Future[None], seconds: float) -> None:
         with suppress(TimeoutError):
@@ -80,7 +80,7 @@ class Suspending(Waits):
         await self._clock.sleep_async(seconds)
 
     async def for_ledger(self, change: Future[None], seconds: float) -> None:
-        await self._clock.wait_async(change, seconds)
+        await self._clock.wait_for_async(change, seconds)
 
     async def for_peer(self, handover: Future[None], seconds: float) -> None:
         with suppress(TimeoutError):

@@ -139,11 +139,11 @@ class _AgentClock(Clock):
     def monotonic(self) -> float:
         return self._ledger.clock.monotonic()
 
-    def wait(self, future: Future[Any], seconds: float) -> None:
+    def wait_for(self, future: Future[Any], seconds: float) -> None:
         self._ledger._work(seconds, until=future.done)
 
-    async def wait_async(self, future: Future[Any], seconds: float) -> None:
-        await asyncio.to_thread(self.wait, future, seconds)
+    async def wait_for_async(self, future: Future[Any], seconds: float) -> None:
+        await asyncio.to_thread(self.wait_for, future, seconds)
 
     def sleep(self, seconds: float) -> None:
         self._ledger.advance(seconds)

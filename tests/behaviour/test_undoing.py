@@ -11,7 +11,7 @@ from itertools import chain, repeat
 import pytest
 
 from rollback_ledger import Catalog, Conflict, Ledger, ResourceBusy, RetryAfter, Seen, current_step
-from rollback_producers import recording
+from rollback_producers import entering
 from tests.support.helpdesk import Helpdesk, failing, outcome
 from tests.support.waiting import PATIENCE, until
 
@@ -57,10 +57,12 @@ class Setting:
         self.change = change
 
 
-@pytest.fixture(params=["file_state", "stateful_external"])
+@pytest.fixture(
+    params=[{}, {"expect": lambda step: step.args["to"], "settle": 0.05}, {"settle": 0}],
+    ids=["file", "external", "external with no expect"],
+)
 def setting(request):
-    options = {} if request.param == "file_state" else {"expect": lambda step: step.args["to"], "settle": 0.05}
-    return Setting(request.param, **options)
+    return Setting("stateful_external" if request.param else "file_state", **request.param)
 
 
 def test_rule_5_a_reverse_that_does_nothing_is_never_reversed(url):
@@ -81,9 +83,9 @@ def test_rule_5_a_dropped_reverse_is_made_again_with_the_same_idempotency_key(ur
     assert (len(keys), len(set(keys))) == (2, 1)
 
 
-def test_rule_5_a_change_that_is_not_visible_yet_is_still_reversed(url):
+def test_rule_5_a_change_that_no_read_ever_shows_is_reversed_but_not_called_so(url):
     app = Helpdesk(probe=script(then=Seen.REVERSED))
-    assert (roll_back(url, app), app.policies) == (["reversed"], set())
+    assert (roll_back(url, app), app.policies) == (["needs_human/unconfirmed"], set())
 
 
 @pytest.mark.parametrize("answer", [ConnectionError("down"), True, None, "reversed"], ids=repr)
@@ -155,19 +157,19 @@ def test_rule_6_an_undo_can_report_a_conflict(url):
 
 
 def test_rule_6_an_immediate_retry_waits_for_the_old_rollback(url):
-    app = Helpdesk(settle=0.5, watch_for=60)
+    app = Helpdesk(settle=0.5, watch_for=3600, poll_every=0.1)
     with Ledger(app.catalog, url) as ledger:
         with failing(ledger) as first:
             app.assign_policy("LT-1")
         with ledger.run():
             app.assign_policy("LT-1")
             assert ledger.report(first.id).status == "rolled_back"
-        watched = ledger._runtime.client.state(first.id).steps[1].watch_until
-    assert (app.policies, watched) == ({"LT-1"}, None)
+        until(lambda: ledger._runtime.client.state(first.id).steps[1].watch is None)
+        assert (app.policies, outcome(ledger, first)) == ({"LT-1"}, ["reversed"])
 
 
 def test_rule_6_the_wait_for_an_old_rollback_is_bounded(url, monkeypatch):
-    monkeypatch.setattr(recording, "_SHORTEST_RESOURCE_WAIT", 0.1)
+    monkeypatch.setattr(entering, "_SHORTEST_WAIT", 0.1)
     app = Helpdesk()
     with Ledger(app.catalog, url, worker=False) as ledger:
         with failing(ledger, "first"):

@@ -33,12 +33,14 @@ def account_of(queries, rebuild, true_time):
 
 
 def state_of(queries):
-    """All that a store keeps, by run. Timers are set anew by whoever decides, and positions differ between copies."""
+    """All that a store keeps, by run. Timers, arrival times and positions differ between copies."""
     select = queries.select
+    names = [name for (name,) in select("SELECT name FROM pragma_table_info('steps')")]
+    columns = ", ".join("wrote_at IS NULL" if name == "wrote_at" else name for name in names)
     return {
         row.run_id: {
             "run": row._replace(position=0),
-            "steps": select("SELECT * FROM steps WHERE run_id = ? ORDER BY number", row.run_id),
+            "steps": select(f"SELECT {columns} FROM steps WHERE run_id = ? ORDER BY number", row.run_id),
             "commands": select("SELECT number, id FROM commands WHERE run_id = ? ORDER BY number", row.run_id),
             "case feed": [
                 entry[1:] for entry in select("SELECT * FROM case_feed WHERE run_id = ? ORDER BY 1, 2", row.run_id)

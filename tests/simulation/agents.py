@@ -44,15 +44,14 @@ class Agents:
 
     def cast(self, crowded, spread):
         random = self._random
-        names = [name for name in _MENU if name in self._actions]
-        menu = list(product(names, range(_SHARED_KEYS)))
+        menu = list(product(_MENU, range(_SHARED_KEYS)))
         if crowded:
-            menu = [(random.choice([name for name in names if name in _SHARED]), 0)]
+            menu = [(random.choice([name for name in _MENU if name in _SHARED]), 0)]
         # A watch lasts only while a run is left alone with its resource, so here each job has one to itself.
         apart = self._faults.gentle and random.random() < 0.6
         for job in range(random.randint(2, 4)):
             if apart:
-                menu = [(random.choice([name for name in names if _SHARED.get(name) in ("access", "setting")]), job)]
+                menu = [(random.choice([name for name in _MENU if _SHARED.get(name) in ("access", "setting")]), job)]
             batches = [self._batch(*random.choice(menu)) for _ in range(random.randint(1, 4 - crowded))]
             self._on_a_host(random.uniform(0, spread), partial(self._job, batches=batches))
 

@@ -3,14 +3,11 @@
 from typing import NamedTuple
 
 from rollback_ledger import EXTERNAL, Catalog, Seen, current_step
-from rollback_producers.catalog import StatefulExternalOptions
 
 SETTLE = 2.0
 """Also the oldest state that a read can show, which is the least that the promise asks of a tag."""
 TIMEOUT = 4.0
 GRANTED = "granted"
-
-_HAS_NEW_OPTIONS = "independent" in StatefulExternalOptions.__annotations__
 
 
 class Who(NamedTuple):
@@ -72,10 +69,9 @@ class App:
         self._switch("open_ticket_polled", _by_result, creates=True, polled=True, needs_result=True)
         self._switch("open_ticket_carefully", _by_result_if_known, creates=True)
         self._setting("configure")
-        if _HAS_NEW_OPTIONS:
-            self._setting("adjust", learns_effect=True)
-            self._setting("tune", independent=True)
-            self._switch("assign", independent=True)
+        self._setting("adjust", learns_effect=True)
+        self._setting("tune", independent=True)
+        self._switch("assign", independent=True)
 
     def _act(self, key, value, **traits):
         self._world.act(_who(current_step()), key, value, **traits)

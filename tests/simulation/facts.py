@@ -89,6 +89,16 @@ class Facts:
                 break
         return priors
 
+    def found_by_its_run(self, step, write):
+        """What the unbroken line of its own run's actions before `write` had replaced. Their undos follow its own."""
+        for earlier in reversed([other for other in self.writes[step.resource] if other.time < write.time]):
+            if earlier.by == ACTION and run_of(earlier.step) == step.run:
+                yield self.replaced[earlier]
+                if read := self.prior_read(earlier.step):  # If that was wrong, the charge is that step's.
+                    yield self.holders(step.resource, read.as_of)[0]
+            elif self.changed(earlier):
+                return
+
     def is_stray(self, write):
         """It landed after the ledger had stopped waiting for its call."""
         if write.by == OUTSIDER:

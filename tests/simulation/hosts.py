@@ -8,6 +8,7 @@ from zlib import crc32
 
 from rollback_processors.workers import hosts
 from rollback_processors.workers import worker as worker_module
+from rollback_producers import queues
 from rollback_producers.errors import LedgerUnavailable
 from rollback_producers.journal import Author
 from rollback_producers.leases import Lease, Leases
@@ -16,7 +17,7 @@ from rollback_producers.session import Session
 from rollback_producers.waiting import Blocking, Suspending
 from rollback_schemas.events import Confirmation
 from tests.simulation.app import Who, look_up, seen
-from tests.simulation.scheduler import this_process
+from tests.simulation.scheduler import Outcome, this_process
 
 LEASE = 6.0
 _TICK_SECONDS = 0.5
@@ -28,6 +29,7 @@ def simulated_runtime():
     with ExitStack() as stack:
         for module in (worker_module, hosts):
             stack.enter_context(patch.object(module, "monotonic", lambda: this_process().monotonic()))
+        stack.enter_context(patch.object(queues, "Future", Outcome))
         stack.enter_context(patch.object(hosts.Running, "__hash__", _hash_by(lambda self: self.job.command.id)))
         stack.enter_context(patch.object(Lease, "__hash__", _hash_by(lambda self: self.owner)))
         stack.enter_context(patch.object(logging.getLogger("rollback_ledger"), "handle", _raise_errors))
@@ -98,7 +100,10 @@ class Host:
                 reading = seen(world.read(Who(command.step_id, command.action), look_up(command)))
             except Exception:
                 reading = "unknown"
-            self.say(command.run_id, Confirmation(step=command.step, command=command.id, seen=reading))
+            # The one that needs the result says nothing of that, as a poller from before the rule would not.
+            needs_result = None if command.action == "open_ticket_polled" else False
+            about = {"step": command.step, "command": command.id}
+            self.say(command.run_id, Confirmation(**about, seen=reading, needs_result=needs_result))
 
         while True:
             self.process.sleep(2 * _TICK_SECONDS)

@@ -88,12 +88,12 @@ class _Case(Facts):
                 yield f"{step.id} is still reversed, after a late {write.by} of {write.step} at {write.time:.3f}"
 
     def wrong_restores(self):
-        """A step is not `reversed` by putting back something else than its write had replaced."""
+        """A step is `reversed` by putting back what its write had replaced, or what its run as a whole must."""
         for step in self.truth.steps.values():
             write, reversed_at = self.write_of(step), self.last(step.id, "reversed")
             undos = [w for w in self.writes[step.resource] if w.by == UNDO and w.step == step.id]
             undos = [undo for undo in undos if write and write.time < undo.time <= reversed_at]
-            if not undos or undos[-1].value in [self.replaced[write], *self.older_priors(step, undos[-1].time)]:
+            if not undos or undos[-1].value in [self.replaced[write], *self.found_by_its_run(step, write)]:
                 continue
             if not self.excuse(step.id, excuses.for_a_wrong_prior(self, write)):
                 yield f"{step.id} replaced {self.replaced[write]} at {write.time:.3f}, and put back {undos[-1].value}"

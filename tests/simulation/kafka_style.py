@@ -7,7 +7,8 @@ from contextlib import suppress
 from functools import partial
 from zlib import crc32
 
-from rollback_processors.core import Moment
+from rollback_processors.backend import Backend
+from rollback_processors.engine import Engine
 from rollback_processors.store import Queries, Store
 from rollback_producers.errors import LedgerUnavailable
 from rollback_producers.sqlite.database import Database
@@ -16,7 +17,6 @@ from tests.simulation.account import account_of, state_of
 from tests.simulation.scheduler import Bell, Outcome
 from tests.simulation.sqlite_style import SimulatedBackend
 
-_ASK_AGAIN_SECONDS = 2.0
 _GRACE_SECONDS = 3.0
 _PATIENCE_SECONDS = 0.5
 _LONGEST_NAP_SECONDS = 10.0
@@ -78,13 +78,12 @@ class KafkaLog:
                 replica.fetch(number)
 
 
-class _Replica(SimulatedBackend):
+class _Replica(SimulatedBackend, Backend):
     def __init__(self, log, process, partitions):
-        super().__init__()
+        self._engine = Engine(Store(Database(None)), process, proposes=True)
+        super().__init__(self._engine)
         self.process, self.bell = process, Bell()
         self._log, self._faults, self._random = log, log.faults, log.random
-        self._store = Store(Database(None))
-        self.queries = Queries(self._store.database)
         self.offsets = dict.fromkeys(partitions, 0)
         self._fetched = self._ends()
         self._stalled_until = dict.fromkeys(partitions, 0.0)
@@ -111,6 +110,9 @@ class _Replica(SimulatedBackend):
         self.process.sleep(self._faults.latency())
         while any(self.offsets[number] < end for number, end in ends.items()):
             self.process.wait(None, self._syncing.append)
+
+    def catch_up(self):
+        return self.process.submit(self.sync)
 
     def append(self, event):
         """It resolves once the event has been read back, which is how its author learns whether it counted."""
@@ -143,57 +145,51 @@ class _Replica(SimulatedBackend):
         self.process.sleep(self._faults.latency() + self._random.choice([0, _PATIENCE_SECONDS]))
         while self.queries.select("SELECT 1 FROM commands WHERE id = ?", command.id):
             with suppress(LedgerUnavailable):
-                claim = None if command.kind == CommandKind.PROBE else self._taker.claim(command)
-                if claim is None or self._holds(claim):
-                    self._taker.start(command, claim)
+                claimed_at = self.process.monotonic() if command.kind == CommandKind.UNDO else None
+                if claimed_at is None or self._holds(self._taker.claim(command), claimed_at):
+                    self._taker.start(command, claimed_at)
                 return
 
-    def _holds(self, claim):
-        asked_at = self.process.monotonic()
+    def _holds(self, claim, asked_at):
         counted = self.append(claim).result().refusal is None
         return counted and self.process.monotonic() - asked_at <= self._taker.lease
 
     def _follow(self):
         while True:
             self.bell.wait(0.001 if self.offsets != self._fetched else None)
-            for change in self._fold():
+            batch = self._fold().batch
+            for change in batch.changes:
                 for command in change.commands():
                     self._offer(command)
+            self.resources.wake_agents(batch.resources)
+            self._wake_undos(batch.resources)
 
     def _ends(self):
         return {number: len(self._log.partitions[number]) for number in self.offsets}
 
-    def _fold(self):
+    def _fold(self, decides=False):
         partitions = self._log.partitions
         events = [event for n, offset in self.offsets.items() for event in partitions[n][offset : self._fetched[n]]]
         self.offsets = dict(self._fetched)
-        with self._store.transaction() as batch:
-            receipts = [batch.append(event, self.process.now()) for event in events]
+        with self._engine.turn() as turn:
+            receipts = [turn.append(event) for event in events]
+            if decides:
+                turn.decide()
         for event, receipt in zip(events, receipts, strict=True):
             for outcome in self._awaited.pop((event.source, event.id), ()):
                 outcome.set_result(receipt)
         while self._syncing:
             self._syncing.pop(0)()
-        return batch.changes
+        return turn
 
 
 class _Processor(_Replica):
     """A second one on a partition stands for a replaced processor that has not noticed, and goes on deciding."""
 
     def _follow(self):
-        clock, wake_at = self.process, 0.0
-        deadlines_from = clock.now() + _GRACE_SECONDS
+        self._engine.grant_grace(_GRACE_SECONDS)
         while True:
-            behind = self.offsets != self._fetched
-            self.bell.wait(0.001 if behind else min(max(0.001, wake_at - clock.now()), _LONGEST_NAP_SECONDS))
-            changes = self._fold()
-            moment, proposals = Moment(clock.now(), deadlines_from), []
-            with self._store.transaction() as batch:
-                for run_id in dict.fromkeys([*(c.after.id for c in changes), *batch.due_runs(moment.now, 100)]):
-                    if decisions := batch.plan(run_id, moment).decisions:
-                        batch.set_timer(run_id, moment.now + _ASK_AGAIN_SECONDS)
-                        proposals.append(decisions)
-                batch.flush()
-                wake_at = batch.next_timer()
-            for decisions in proposals:
+            until_timer = 0 if self.offsets != self._fetched else self._engine.next_timer - self.process.monotonic()
+            self.bell.wait(min(max(0.001, until_timer), _LONGEST_NAP_SECONDS))
+            for decisions in self._fold(decides=True).proposals:
                 self._log.produce(*decisions)

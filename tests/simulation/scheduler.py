@@ -61,6 +61,10 @@ class Process(Clock):
         self.require_alive()
         await asyncio.sleep(seconds)
 
+    def wait_for(self, future, seconds):
+        if not future.done():
+            self.wait(seconds, lambda wake: future.add_done_callback(lambda _: wake()))
+
     def start(self, task):
         def run():
             try:

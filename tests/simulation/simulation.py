@@ -24,7 +24,9 @@ _LONGEST_SECONDS = 1_200
 _OUTCOMES = """SELECT 'step ' || status FROM steps
     UNION ALL SELECT 'case ' || reason FROM steps WHERE reason IS NOT NULL
     UNION ALL SELECT 'verdict retracted' FROM steps WHERE retractions
-    UNION ALL SELECT 'equal turns' FROM steps WHERE turn GROUP BY resource, turn HAVING count(DISTINCT run_id) > 1"""
+    UNION ALL SELECT 'step withdrew for a rival' FROM events WHERE body LIKE '%got to the resource first%'
+    UNION ALL SELECT 'undo waited for its turn' FROM events WHERE body LIKE '%"outcome":"postponed"%'
+    UNION ALL SELECT 'undo held in an outage' FROM events WHERE body LIKE '%"outcome":"held"%'"""
 
 
 class Result(NamedTuple):

@@ -1,7 +1,6 @@
 """Processes that share one database. Whichever writes is the processor, and decides in the same transaction."""
 
-from rollback_processors.backend import Backend
-from rollback_processors.embedded import Engine
+from rollback_processors.embedded import EmbeddedLog, OnEmbeddedLog
 from rollback_processors.store import Queries, Store
 from rollback_producers.errors import LedgerUnavailable
 from rollback_producers.sqlite.database import Database
@@ -13,11 +12,8 @@ _SCAN_SECONDS = 2.0
 _FROZEN_SECONDS = 3.0
 
 
-class SimulatedBackend(Backend):
+class SimulatedBackend:
     url = "simulated"
-
-    def sync(self):
-        pass
 
     def rebuild(self):
         raise NotImplementedError
@@ -63,13 +59,12 @@ class _Connection:
         return 0, self._log.commits - self.own_commits
 
 
-class _Backend(SimulatedBackend):
+class _Backend(SimulatedBackend, OnEmbeddedLog):
     def __init__(self, log, process):
-        super().__init__()
-        self.process, self.queries, self.bell = process, log.queries, Bell()
-        self._log, self._faults = log, log.faults
         self._connection = _Connection(log)
-        self._engine = Engine(Store(self._connection), process, decides=True)
+        super().__init__(EmbeddedLog(Store(self._connection), process, decides=True))
+        self.process, self.bell = process, Bell()
+        self._shared, self._faults = log, log.faults
         self._waiting = []
         process.start(self._loop)
 
@@ -80,7 +75,7 @@ class _Backend(SimulatedBackend):
         return self._waiting[-1][1]
 
     def serve(self, taker):
-        self._engine.takers += (taker,)
+        self._log.takers += (taker,)
 
     def _loop(self):
         clock, scan_at = self.process, 0.0
@@ -91,32 +86,32 @@ class _Backend(SimulatedBackend):
             if waiting or self._until_timer() <= 0:
                 self._faults.at_write()
             if clock.monotonic() - asleep_at > _FROZEN_SECONDS:
-                self._engine.note_downtime()
+                self._log.note_downtime()
             if scan := clock.monotonic() >= scan_at:
                 scan_at = clock.monotonic() + _SCAN_SECONDS
             if waiting and self._faults.strike("lost write"):
-                self._engine.note_downtime()
+                self._log.note_downtime()
                 for _, outcome in waiting:
                     outcome.set_exception(LedgerUnavailable("The disk is full."))
             else:
                 self._turn(waiting, scan)
 
     def _until_timer(self):
-        """The one place that knows which clock the engine's timers are on."""
-        return self._engine.next_timer - self.process.now()
+        return self._log.next_timer - self.process.monotonic()
 
     def _turn(self, waiting, scan):
-        turn = self._engine.turn([(event, None) for event, _ in waiting], scan=scan)
+        turn = self._log.commit([(event, None) for event, _ in waiting], scan=scan)
         if turn.changes:
-            self._log.written_at.update((change.position, self.process.scheduler.now) for change in turn.changes)
-            self._log.commits += 1
+            self._shared.written_at.update((change.position, self.process.scheduler.now) for change in turn.changes)
+            self._shared.commits += 1
             self._connection.own_commits += 1
-            for other in self._log.backends:
+            for other in self._shared.backends:
                 if other is not self:
                     other.bell.ring(_NOTICE_SECONDS)
             self._faults.at_write()
-        for taker, command, claim in turn.deliveries:
-            taker.start(command, claim)
+        for taker, command, claimed_at in turn.deliveries:
+            taker.start(command, claimed_at)
+        self._tell_of(turn)
         for (event, outcome), receipt in zip(waiting, turn.receipts, strict=True):
             if self._faults.strike("duplicate"):
                 self.process.scheduler.after(self._faults.latency(), lambda again=event: self._send_again(again))

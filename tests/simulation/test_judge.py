@@ -1,14 +1,15 @@
 """A judge that cannot fail proves nothing. These break a rule, or doctor a history, and expect a charge."""
 
-from importlib import import_module
-
 import pytest
 
-from rollback_processors.core.run import fold_commands
+from rollback_processors.core.resource import holding, priors, turns, watches
+from rollback_processors.core.run import decide, evidence, fold_answers, order, timing
 from rollback_processors.core.run.state import replace
+from rollback_processors.store.clock import SteadyClock
 from rollback_processors.workers.job import Job
 from rollback_producers.recording import Recording
-from rollback_schemas.vocabulary import StepStatus
+from rollback_schemas.resources import Admission
+from rollback_schemas.vocabulary import Obstacle, StepStatus
 from tests.simulation import excuses
 from tests.simulation.history import (
     ACTION,
@@ -28,8 +29,6 @@ from tests.simulation.history import (
 from tests.simulation.judge import judge
 from tests.simulation.simulation import Simulation
 
-decide = import_module("rollback_processors.core.run.decide")  # The package exports a function of the same name.
-
 
 def take_a_raised_step_as_not_applied(patch):
     async def raised(self, error, waits):
@@ -39,13 +38,15 @@ def take_a_raised_step_as_not_applied(patch):
 
 
 def undo_the_oldest_step_first(patch):
-    newest_step = decide._newest_step
+    def oldest_step(run):
+        awaiting = run.sets.awaiting_verdict
+        return [run.steps[awaiting[min(awaiting)]]]
 
-    def oldest_step(run, moment):
-        oldest = frozenset(sorted(run.sets.awaiting_verdict)[:1])
-        return newest_step(replace(run, sets=replace(run.sets, awaiting_verdict=oldest)), moment)
+    patch.setattr(order, "_newest_steps", oldest_step)
 
-    patch.setattr(decide, "_newest_step", oldest_step)
+
+def undo_by_number_and_not_by_turn(patch):
+    patch.setattr(order, "_newest_steps", lambda run: [run.steps[max(run.sets.awaiting_verdict.values())]])
 
 
 def undo_under_an_open_case(patch):
@@ -53,23 +54,60 @@ def undo_under_an_open_case(patch):
 
 
 def believe_a_single_read(patch):
-    after_read = fold_commands._after_read
-    patch.setattr(
-        fold_commands, "_after_read", lambda progress, read, order, _, at: after_read(progress, read, order, 0, at)
-    )
+    after_read = fold_answers._after_read
+
+    def hastily(*arguments, **options):
+        step = after_read(*arguments, **options)
+        phase = replace(step.round.phase, series=replace(step.round.phase.series, spans_settle=True))
+        return replace(step, round=replace(step.round, phase=phase))
+
+    patch.setattr(fold_answers, "_after_read", hastily)
+
+
+def demand_no_witness(patch):
+    patch.setattr(evidence, "doubt_about_absence", lambda step, needs_result: None)
+
+
+def trust_a_probe_without_its_result(patch):
+    patch.setattr(evidence, "needs_result", lambda step, reading: False)
+
+
+def wait_by_the_wall_clock(patch):
+    patch.setattr(SteadyClock, "now", lambda self: self.machine.now())
+    patch.setattr(SteadyClock, "to_monotonic", lambda self, at: at - self.machine.now() + self.machine.monotonic())
 
 
 def reverse_whatever_the_read_shows(patch):
     patch.setattr(Job, "_reason_to_skip", lambda self: None)
 
 
-def ignore_other_runs(patch):
-    patch.setattr(Job, "_other_runs_step", lambda self: None)
-    patch.setattr(Recording, "_others", lambda self, steps: [])
+def ignore_other_runs_turns(patch):
+    patch.setattr(turns, "obstruction", lambda *facts: None)
+
+
+def let_everyone_hold_the_resource(patch):
+    patch.setattr(holding, "admit", lambda *facts: Admission.ACT)
+    patch.setattr(holding, "_in_the_way", lambda *facts: ())
+
+
+def trust_any_prior_read(patch):
+    patch.setattr(priors, "prior_from_record", lambda read, recent: read.prior)
 
 
 def reverse_what_was_already_so(patch):
-    patch.setattr(decide, "verdict_from_prior_state", lambda step: None)
+    patch.setattr(decide, "verdict_from_record", lambda step: None)
+    patch.setattr("rollback_processors.core.run.undoing._first_command", lambda step: "undo")
+
+
+def watch_nothing(patch):
+    patch.setattr(timing, "watch_window", lambda step: 0.0)
+
+
+def end_a_watch_at_any_retry(patch):
+    def obstacle(ours, uses):
+        return (Obstacle.COVERED, "") if any(use.turn > ours.turn for use in uses) else None
+
+    patch.setattr(watches, "obstacle_to_reading", obstacle)
 
 
 @pytest.mark.parametrize(
@@ -79,15 +117,23 @@ def reverse_what_was_already_so(patch):
         (4, undo_the_oldest_step_first, [], "out of order"),
         (4, undo_under_an_open_case, ["failed reversal", "edit by another"], "out of order"),
         (5, believe_a_single_read, ["stale read", "dropped reversal"], "false reversed"),
+        (5, demand_no_witness, ["blind probe"], "no witness"),
+        (5, trust_a_probe_without_its_result, ["probe by result"], "false reversed"),
+        (5, wait_by_the_wall_clock, ["clock step"], "hasty verdict"),
         (6, reverse_whatever_the_read_shows, ["edit by another"], "someone else's change undone"),
-        (6, ignore_other_runs, [], "someone else's change undone"),
+        (6, ignore_other_runs_turns, [], "out of turn"),
+        (6, undo_by_number_and_not_by_turn, ["concurrent steps", "hung call"], "out of order"),
+        (6, let_everyone_hold_the_resource, [], "wrong state restored"),
+        (6, trust_any_prior_read, ["stale read"], "wrong state restored"),
         (6, reverse_what_was_already_so, [], "someone else's change undone"),
+        (9, watch_nothing, ["late landing"], "not retracted"),
+        (9, end_a_watch_at_any_retry, ["late landing", "refused retry"], "not retracted"),
     ],
 )
 def test_a_broken_rule_is_caught(rule, breakage, faults, charge, monkeypatch):
     with monkeypatch.context() as patch:
         breakage(patch)
-        results = (Simulation(seed, kinds=faults).run() for seed in range(0, 400, 2))
+        results = (Simulation(seed, kinds=faults).run() for seed in range(400))
         caught = next((result for result in results if charge in dict(result.violations)), None)
     assert caught is not None, f"Rule {rule} was broken, and the judge did not notice."
     assert f"--seed {caught.seed}" in caught.complaint()

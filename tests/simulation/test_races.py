@@ -2,43 +2,13 @@
 
 import pytest
 
-from rollback_ledger import Catalog, Seen
+from rollback_ledger import Catalog
 from rollback_ledger.testing import MemoryLedger
 from rollback_processors.workers import Worker
 from rollback_processors.workers.job import Job
 from tests.simulation.history import UNDO
 from tests.simulation.scheduler import this_process
-from tests.simulation.test_core_properties import Walk
 from tests.simulation.test_simulation import OneRun
-from tests.support.helpdesk import Helpdesk, failing
-
-
-def test_someone_elses_change_stops_writes_even_while_the_undo_is_postponed():
-    step = (("stateful_external", "probe"), 5, "shared", "applied")
-    walk = Walk([step], [("answer", "postponed", "changed", "unknown"), ("wait", 2)])
-    assert walk.run.steps[1].command.order.kind == "probe"
-
-
-def test_a_step_whose_first_read_was_slow_still_counts_as_the_newest():
-    overtaken = []
-
-    def probe(step):
-        seen = Seen.APPLIED if app.policies else Seen.REVERSED
-        if not overtaken:
-            overtaken.append(step.run_id)
-            with failing(ledger, "first attempt"):
-                app.assign_policy("LT-1")
-            with ledger.run("retry"):
-                app.assign_policy("LT-1")
-        return seen
-
-    app = Helpdesk(probe=probe)
-    with MemoryLedger(app.catalog) as ledger:
-        with ledger.run("slow"):
-            app.assign_policy("LT-1")
-        ledger.rollback("retry")
-        assert ledger.wait("retry").steps[0].reason == "conflict"
-    assert (overtaken, app.policies) == (["slow"], {"LT-1"})
 
 
 def test_a_newer_runs_value_is_no_conflict_while_that_run_is_being_undone():

@@ -37,11 +37,15 @@ def test_those_seeds_meet_every_fault_and_reach_every_common_ending():
         *("clock stepped forward", "clock stepped back", "late NotApplied", "lost result", "async handler"),
         *("undo refused in an outage", "read refused in an outage", "pause resumed", "pause never resumed"),
         *("two runs at one resource", "two steps of a run at one resource", "verdict retracted"),
-        *("blind outside poller", "outside poller by result"),
+        *("blind outside poller", "outside poller by result", "step withdrew for a rival", "undo waited for its turn"),
     ]
     expected = [*RATES, *situations, *(f"step {status}" for status in steps), *(f"case {reason}" for reason in cases)]
     assert [name for name in expected if not tally[name]] == []
-    # A ledger that handed everything to people would never be wrong either.
+
+
+def test_with_nothing_going_wrong_most_steps_are_reversed():
+    """A ledger that handed everything to people would never be wrong either."""
+    tally = sum((Simulation(seed, kinds=[]).run().tally for seed in range(40)), Counter())
     assert tally["step reversed"] > tally["step needs_human"]
 
 

@@ -69,11 +69,17 @@ class Story:
     def command(self, number):
         return self.state.steps[number].command.id
 
-    def claim(self, number, worker="worker", lease=10):
-        return self.when(events.CommandClaimed(step=number, command=self.command(number), worker=worker, lease=lease))
+    def next_command(self):
+        """The commands that are open, or else those of the next timer."""
+        commands = [step.command for step in self.state.steps.values() if step.command is not None]
+        return [_words(command.order) for command in commands] or self.next_timer()
+
+    def claim(self, number, worker="worker", lease=10, **details):
+        answer = {"step": number, "command": self.command(number)}
+        return self.when(events.CommandClaimed(**answer, worker=worker, lease=lease, **details))
 
     def undo(self, number, outcome="returned", before=None, after=None, **details):
-        before, after = (seen and events.Reading(seen=seen) for seen in (before, after))
+        before, after = (events.Reading(seen=seen) if isinstance(seen, str) else seen for seen in (before, after))
         answer = {"step": number, "command": self.command(number), "before": before, "after": after}
         return self.when(events.UndoReported(outcome=outcome, **answer, **details))
 

@@ -26,7 +26,7 @@ def test_rule_5_with_no_settle_one_read_after_the_call_is_enough():
 
 def test_rule_5_reads_from_before_the_reverse_call_do_not_count():
     story = Story()
-    story.step(EXTERNAL, method="external", terms={"settle": 0})
+    story.step(EXTERNAL, "in_doubt", method="external", prior="reversed", terms={"settle": 0})
     assert story.fail() == ["probe 1"]
     assert story.read(1, "reversed") == ["undo 1"]
     assert story.undo(1) == ["probe 1"]
@@ -123,42 +123,47 @@ def test_rule_6_the_prior_state_can_rule_out_any_undo(prior, verdict):
     assert story.fail() == [f"{verdict} 1"]
 
 
-def test_rule_6_waiting_for_a_newer_runs_rollback_is_bounded():
-    story = failed_with(EXTERNAL, confirm_within=6)
-    for _ in range(2):
-        assert story.undo(1, "postponed") + story.next_timer() == ["undo 1"]
-    assert story.undo(1, "postponed") == ["conflict 1"]
-
-
 def failed_on_a_resource(**terms):
     story = Story()
-    story.step(EXTERNAL, resource="quota", terms=terms)
+    story.step(EXTERNAL, resource="quota", turn=1, terms=terms)
     story.fail()
     return story
 
 
-def test_rule_6_a_postponed_undo_is_not_asked_for_again_at_once():
+def test_rule_6_an_undo_that_waits_for_its_turn_is_woken_and_has_used_up_nothing():
+    story = failed_on_a_resource(confirm_within=6, attempts=1)
+    assert story.undo(1, "postponed") + story.after(29) == []
+    assert story.when(events.UndoResumed(step=1)) == ["undo 1"]
+    assert story.undo(1, "skipped", before="unknown") + story.poll(1, "applied") == ["undo 1"]
+    assert story.reverse_and_confirm(1) == ["reversed 1"]
+
+
+def test_rule_8_an_undo_that_nobody_wakes_asks_again_and_at_last_is_a_case():
     story = failed_on_a_resource()
-    assert story.undo(1, "postponed", before="applied") == []
-    assert (story.next_timer(), story.elapsed) == (["undo 1"], 4)
+    assert (story.undo(1, "postponed") + story.next_timer(), story.elapsed) == (["look 1"], 30)
+    story.now += 86_400
+    assert story.undo(1, "postponed") == ["conflict 1"]
+
+
+def lost_its_worker(**terms):
+    story = failed_on_a_resource(**terms)
+    story.claim(1, witnessed=True)
+    assert story.next_timer()[0] == "expired 1"
+    return story
 
 
 @pytest.mark.parametrize("confirm_within", [100, 5], ids=["in time", "past the deadline"])
 def test_rule_5_after_a_lost_worker_reads_count_only_once_another_has_looked_for_newer_steps(confirm_within):
-    story = failed_on_a_resource(settle=0, confirm_within=confirm_within)
-    story.claim(1)
-    assert story.next_timer() == ["expired 1"]
-    assert story.poll(1, "reversed") == ["undo 1"]
-    assert story.undo(1, "skipped", before="reversed") == ["reversed 1"]
+    story = lost_its_worker(settle=0, confirm_within=confirm_within)
+    assert story.next_command() + story.read(1, "reversed") == ["probe 1", "look 1"]
+    story.undo(1, "skipped", last_turn=1)
+    assert story.next_command() + story.read(1, "reversed") == ["probe 1", "reversed 1"]
 
 
 def test_rule_5_a_newer_step_that_hides_our_change_does_not_confirm_it():
-    story = failed_on_a_resource()
-    story.claim(1)
-    story.next_timer()
-    assert story.poll(1, "reversed") == ["undo 1"]
-    for _ in range(3):
-        assert story.undo(1, "postponed", before="reversed") + story.next_timer() == ["undo 1"]
+    story = lost_its_worker()
+    assert story.poll(1, "reversed") == ["look 1"]
+    assert story.undo(1, "postponed") + story.when(events.UndoResumed(step=1)) == ["undo 1"]
     # The series begins again, since the newer step's undo may have put our change back.
     assert story.undo(1, "skipped", before="reversed") == []
     assert story.poll(1, "applied") == ["undo 1"]

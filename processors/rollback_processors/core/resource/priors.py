@@ -16,10 +16,11 @@ def write_of(run_id: str, step: StepState) -> Write:
     intent = step.intent
     stands = not step.in_doubt and step.calls == 0 and step.status is not StepStatus.COMPENSATED
     before = (intent.before,) if step.method is Method.SNAPSHOT and intent.prior == Seen.REVERSED else ()
+    provisional = step.finish is not None and step.finish.provisional
     if step.status is StepStatus.REVERSED:
         left, replaced = before, step.after
     else:
-        left, replaced = (step.after[-1:] if stands else ()), before
+        left, replaced = (step.after[-1:] if stands and not provisional else ()), before
     has_result = step.finish is not None and step.finish.result is not None
     return Write(step_id(run_id, step.number), run_id, intent.action, intent.args, stands, has_result, left, replaced)
 
@@ -46,10 +47,10 @@ def prior_from_record(read: PriorRead, recent: Sequence[Write]) -> Prior:
             corrected = Prior(Seen.REVERSED, last.left)
             return corrected if last.run_id == read.run_id else _doubted(corrected, last, read, usable=True)
     elif not prior.before and is_repeat:
-        only_repeats = all(_read_the_same(read, write) and write.args == read.args for write in recent)
-        if prior.seen == Seen.APPLIED and (only_repeats or (last.stands and last.args == read.args)):
+        only_repeats = all(_read_the_same(read, write) for write in recent)
+        if prior.seen == Seen.APPLIED and (only_repeats or last.stands):
             return prior
-        if last.stands and last.args == read.args and last.run_id == read.run_id:
+        if last.stands and last.run_id == read.run_id:
             return Prior(Seen.APPLIED)
     foreign = [write for write in recent if write.run_id != read.run_id]
     return _doubted(prior, (foreign or recent)[-1], read, usable=not foreign and prior.seen != Seen.APPLIED)

@@ -23,6 +23,7 @@ _METHODS = {
     Reversibility.STATEFUL_EXTERNAL: (Method.PROBE, Method.SNAPSHOT, Method.EXTERNAL),
     Reversibility.TRUE_SIDE_EFFECT: (Method.NONE,),
 }
+_RANKS_BETWEEN_NUMBERS = 2**32
 _CERTAIN = (StepStatus.APPLIED, StepStatus.NOT_APPLIED)
 
 
@@ -43,11 +44,15 @@ def started(run: RunState, data: events.StepStarted, event: Event, at: float) ->
     earlier = run.steps.get(data.step)
     if earlier is not None and earlier.status not in (StepStatus.DEFERRED, StepStatus.NOT_APPLIED):
         raise Refused(f"step {data.step} has already started")
-    step = _new_step(data, event, StepStatus.STARTED, run.last_rank + 1)
+    rank, last_rank = data.step * _RANKS_BETWEEN_NUMBERS, run.last_rank_on_a_resource
+    if data.resource is not None:
+        # These keep the order in which they began, as turns do. Otherwise two runs could wait for each other.
+        rank = last_rank = max(rank, last_rank + 1)
+    step = _new_step(data, event, StepStatus.STARTED, rank)
     if earlier is not None:
         step = replace(step, case=earlier.case)
     has_secrets = run.has_secrets or (bool(data.withheld) if data.secrets is None else data.secrets)
-    return replace(run, heard_at=at, last_rank=step.rank, has_secrets=has_secrets).with_step(step)
+    return replace(run, heard_at=at, last_rank_on_a_resource=last_rank, has_secrets=has_secrets).with_step(step)
 
 
 def finished(run: RunState, data: events.StepFinished, event: Event, at: float) -> RunState:

@@ -78,7 +78,7 @@ class StepState(Struct, frozen=True, gc=False):
     trail: tuple[Event, ...]
     """The events that are evidence for its status, starting with its intent."""
     rank: int = 0
-    """Its place among the run's steps by when each began, which concurrent steps do in any order."""
+    """Its place in the run's order. That goes by number, unless concurrent steps took their turns in another."""
     finish: StepFinished | None = None
     finished_at: float = 0.0
     finish_time: float = 0.0
@@ -180,7 +180,7 @@ class RunState(Struct, frozen=True, gc=False):
     failed_at: float = 0.0
     steps: Map[int, StepState] = Map()
     sets: StepSets = StepSets()
-    last_rank: int = 0
+    last_rank_on_a_resource: int = 0
     first_case_due: float = NEVER
     """No case is due before this wall time."""
     has_secrets: bool = False
