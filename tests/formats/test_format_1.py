@@ -47,6 +47,13 @@ def test_the_exported_events_give_the_same_reports(sqlite_url):
     assert reports(sqlite_url) == REPORTS
 
 
+def test_the_same_events_give_the_same_reports_on_kafka(kafka):
+    kafka.create_topics(partitions=1)
+    for line in (STORED / "events.jsonl").read_text().splitlines():
+        kafka.publish(kafka.topics.events, json.loads(line)["subject"], line)
+    assert reports(kafka.url) == REPORTS
+
+
 def test_its_unfinished_rollback_is_finished():
     with Ledger(recorded_app.actions, URL) as ledger:
         assert (outcome(ledger, "unfinished"), recorded_app.managed) == (["reversed"], {"LT-4"})
