@@ -5,14 +5,16 @@ import re
 import tomllib
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from rollback_ledger.importing import import_from
 from rollback_ledger.text_files import decode_text
 from rollback_ledger.tools.catalog import TagOptions, ToolCatalog, sentence
+from rollback_ledger.tools.json_text import TEXT_FIELD
 from rollback_ledger.tools.server_calls import Expected, ServerCall
-from rollback_ledger.tools.tags import KINDS, build_tag, check_flag, one_of
+from rollback_ledger.tools.tags import KINDS, Tag, build_tag, check_flag, one_of
 from rollback_producers.declaration import EXTERNAL
 from rollback_producers.errors import DeclarationError
 
@@ -39,7 +41,7 @@ def load_policy(path: str | os.PathLike[str]) -> ToolCatalog:
         for number, entry in enumerate(written if several else [written], start=1):
             with _mistakes(f"{where} number {number}" if several else where):
                 kind, options = _read_entry(entry, catalog, file.parent)
-                catalog.add_tag(build_tag(pattern.strip(), kind, options))
+                catalog.add_tag(_ignoring_within_text(build_tag(pattern.strip(), kind, options)))
     return catalog
 
 
@@ -109,6 +111,16 @@ def _read_entry(entry: object, catalog: ToolCatalog, folder: Path) -> tuple[obje
         except ValueError as error:
             raise ValueError(f"in `{key}`: {error}") from None
     return options.pop("class"), options
+
+
+def _ignoring_within_text(tag: Tag) -> Tag:
+    """A server's answer is often JSON text, which has no fields to ignore until it is parsed."""
+    action = tag.action
+    if action is None or not action.ignore or not isinstance(action.snapshot, ServerCall):
+        return tag
+    snapshot = replace(action.snapshot, ignore=action.ignore)
+    expect = replace(action.expect, has_fields=True) if isinstance(action.expect, Expected) else action.expect
+    return replace(tag, action=replace(action, snapshot=snapshot, expect=expect, ignore=(*action.ignore, TEXT_FIELD)))
 
 
 def _is_entry(value: object) -> bool:

@@ -7,9 +7,10 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from rollback_ledger.tools import templates
+from rollback_ledger.tools import json_text, templates
 from rollback_ledger.tools.calls import ToolError, from_text
 from rollback_ledger.tools.tags import one_of
+from rollback_producers.errors import NotApplied
 from rollback_producers.step import Step
 from rollback_schemas.errors import LedgerError
 from rollback_schemas.vocabulary import Seen
@@ -82,6 +83,8 @@ class ServerCall:
     role: str
     spec: dict[str, Any]
     server: ServerLink = field(repr=False)
+    ignore: tuple[str, ...] = ()
+    """For a snapshot: its tag's `ignore`."""
 
     def __post_init__(self) -> None:
         self.spec = _checked(self.role, self.spec)
@@ -96,7 +99,7 @@ class ServerCall:
         if self.role == "probe":
             return self._seen(result, values)
         if self.role == "snapshot":
-            return self._snapshot(result)
+            return self._as_recorded(self._snapshot(result), step.before)
         if result.get("isError"):
             raise ToolError(f"{spec['tool']} failed: {text_of(result)}")
         return None
@@ -131,6 +134,17 @@ class ServerCall:
             raise ToolError(f"{self.spec['tool']} could not decode what it read, so a restore would damage it.")
         return value
 
+    def _as_recorded(self, value: Any, before: Any) -> Any:
+        # A step keeps the form that it began with, though the policy may have changed since.
+        if json_text.text_in(before) is not None:
+            return json_text.with_fields(value)
+        if not self.ignore or isinstance(before, str):
+            return value
+        value = json_text.with_fields(value)
+        if before is None and (problem := json_text.out_of_reach(value, self.ignore)):
+            raise NotApplied(f"`ignore` cannot work on the answer of {self.spec['tool']}: {problem}.")
+        return value
+
     def _value(self, result: Mapping[str, Any]) -> Any:
         value = value_of(result)
         for key in self.spec["field"].split(".") if "field" in self.spec else ():
@@ -146,13 +160,16 @@ class Expected:
     """An `expect` handler that is a template."""
 
     template: Any
+    has_fields: bool = False
+    """Whether its snapshot records JSON text with its fields."""
 
     def __post_init__(self) -> None:
         templates.check(self.template, ("args", "before"))
         self.__module__, self.__qualname__ = "value", json.dumps(self.template, sort_keys=True)
 
     def __call__(self, step: Step) -> Any:
-        return templates.fill(self.template, StepValues(step))
+        value = templates.fill(self.template, StepValues(step))
+        return json_text.with_fields(value) if self.has_fields else value
 
 
 class StepValues(dict[str, Any]):
@@ -165,7 +182,7 @@ class StepValues(dict[str, Any]):
         # Using a result or snapshot that the step lacks is an error, and not a null.
         if root not in _ROOTS or (value := getattr(self._step, root)) is None:
             raise KeyError(root)
-        return value
+        return json_text.for_templates(value) if root == "before" else value
 
 
 def _holds(whole: Any, part: Any) -> bool:

@@ -1,7 +1,9 @@
 """The example's MCP server, with what else a proxy must cope with: resources, progress, errors, slowness and death."""
 
+import json
 import os
 import sys
+import time
 from pathlib import Path
 
 import anyio
@@ -46,6 +48,16 @@ async def slow_audit(line: str) -> str:
     while not await anyio.Path("release").exists():
         await anyio.sleep(0.02)
     return write_audit(line)
+
+
+@server.tool(structured_output=False)
+def list_device(device: str) -> str:
+    return Path(f"{device}.json").read_text()
+
+
+@server.tool()
+def rename_device(device: str, name: str) -> None:
+    Path(f"{device}.json").write_text(json.dumps({"name": name, "updated_at": time.time_ns()}))
 
 
 @server.tool()

@@ -26,6 +26,15 @@ class = "true_side_effect"
 defer = true
 next_steps = "Apologise."
 
+[tools.rename_device]
+class = "stateful_external"
+snapshot = { tool = "list_device", args = { device = "{args[device]}" } }
+restore = { tool = "rename_device", args = { device = "{args[device]}", name = "{before[name]}" } }
+resource = "device {args[device]}"
+ignore = ["updated_at"]
+independent = true
+settle = 0
+
 [tools.slow_audit]
 class = "file_state"
 undo = { tool = "remove_audit", args = { line = "{args[line]}" } }
@@ -105,6 +114,26 @@ async def test_a_rollback_after_the_shipment_undoes_two_steps_and_opens_one_case
     assert undone() and not Path("mail").exists()
     assert len(ledger.cases()) == 1
     assert "the hire was cancelled" in summary and "intercept TRK-1001" in summary
+
+
+async def test_a_snapshot_of_json_text_needs_no_expect_and_ignores_a_timestamp(sqlite_url, ledger):
+    files = {name: Path(f"{name}.json") for name in ("renamed", "same", "contested")}
+    for file in files.values():
+        file.write_text('{"name": "old", "updated_at": 1}')
+    Path("prose.json").write_text("old, updated at 1")
+
+    async with connect(sqlite_url, write_policy()) as client:
+        for device, name in [("renamed", "new"), ("renamed", "newer"), ("same", "old"), ("contested", "new")]:
+            assert not (await client.call_tool("rename_device", {"device": device, "name": name})).is_error
+        refusal = await client.call_tool("rename_device", {"device": "prose", "name": "new"})
+        files["contested"].write_text('{"name": "theirs", "updated_at": 2}')
+        await client.call_tool("rollback_ledger_rollback")
+
+    outcomes = [step.reason or step.status for step in only_run(ledger).steps]
+    assert outcomes == ["reversed", "reversed", "unchanged", "conflict"]
+    assert [json.loads(file.read_text())["name"] for file in files.values()] == ["old", "old", "theirs"]
+    assert refusal.is_error and "`ignore` cannot work on the answer of list_device" in text(refusal)
+    assert Path("prose.json").read_text() == "old, updated at 1"
 
 
 async def test_one_connection_from_first_call_to_clean_disconnect(sqlite_url, ledger):

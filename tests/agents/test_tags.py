@@ -13,7 +13,14 @@ from rollback_ledger.tools.globs import common_name
 from tests.agents.office import ModelDown, only_run, steps
 from tests.support.waiting import PATIENCE
 
-PUT = {"reverse": lambda step: None, "probe": lambda step: Seen.REVERSED, "settle": 0}
+
+def put_options(key):
+    written = set()
+    return {
+        "reverse": lambda step: written.discard(step.args[key]),
+        "probe": lambda step: Seen.APPLIED if step.args[key] in written else Seen.REVERSED,
+        "settle": 0,
+    }
 
 
 def call_all(ledger, *calls):
@@ -29,7 +36,7 @@ def http(office):
         return method == "POST" and url.startswith("/shipments")
 
     office.tags.tag("http", "read_only", when={"method": ["GET", "HEAD"]})
-    office.tags.tag("http", "stateful_external", when=lambda method="GET": method == "PUT", **PUT)
+    office.tags.tag("http", "stateful_external", when=lambda method="GET": method == "PUT", **put_options("url"))
     office.tags.tag("http", "true_side_effect", when=is_shipment, label="ship", next_steps="Intercept it.")
 
 
@@ -54,7 +61,7 @@ def test_a_choice_that_raises_or_is_unclear_makes_a_true_side_effect(when, offic
     office.tags.strict = True
     office.tags.tag("sql", "read_only")
     office.tags.tag("sql", "read_only", when=when)
-    office.tags.tag("sql", "stateful_external", when={"query": "UPDATE *"}, **PUT)
+    office.tags.tag("sql", "stateful_external", when={"query": "UPDATE *"}, **put_options("query"))
 
     [step] = call_all(ledger, ("sql", {"query": "UPDATE t SET x = 1"}))
 
