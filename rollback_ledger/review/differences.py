@@ -18,6 +18,8 @@ _LOOSENS: dict[str, Callable[[Any, Any], bool]] = {
     "undo": lambda old, new: old is None,  # A plain undo is trusted, where the other ways are checked.
     "resource": lambda old, new: new is None,
     "creates": lambda old, new: new,
+    "independent": lambda old, new: new,
+    "ignore": lambda old, new: not all(_is_ignored(name, old) for name in new),
     "redact": lambda old, new: not set(old) <= set(new),
     "defer": lambda old, new: old,
     "review_every": lambda old, new: (new or inf) > (old or inf),
@@ -86,7 +88,15 @@ def _edits(name: str, old: Entry, new: Entry) -> Iterator[Difference]:
         if was != now:
             matters = new.kind != "true_side_effect" or field in _EVEN_FOR_TRUE_SIDE_EFFECTS
             loosens = matters and field in _LOOSENS and _LOOSENS[field](was, now)
-            yield Difference(name, _change(field, was, now), loosens)
+            drops_expect = field == "expect" and new.learns_its_effect
+            yield Difference(name, _change(field, was, now), loosens or drops_expect)
+
+
+def _is_ignored(name: str, ignore: list[str]) -> bool:
+    """Whether `ignore` leaves out all that `name` does. A glob that is not plainly covered counts as wider."""
+    parts = name.split(".")
+    paths = [".".join(parts[:length]) for length in range(1, len(parts) + 1)]
+    return any(path == old or (not is_glob(path) and fnmatchcase(path, old)) for path in paths for old in ignore)
 
 
 def _flat(entry: Entry) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from rollback_ledger.tools import ToolCatalog
+from rollback_ledger.tools.json_text import TEXT_FIELD
 from rollback_producers.action import Action
 from rollback_producers.catalog import Catalog
 from rollback_schemas.vocabulary import Method, Reversibility
@@ -33,11 +34,18 @@ class Entry(Strict):
     timing: dict[str, int | float] = {}
     next_steps: list[str] = []
     redact: list[str] = []
+    ignore: list[str] = []
     creates: bool = False
+    independent: bool = False
     defer: bool = False
     owner: str | None = None
     rationale: str | None = None
     review_every: int | float | None = Field(default=None, gt=0)
+
+    @property
+    def learns_its_effect(self) -> bool:
+        """An external snapshot without `expect` takes whatever it reads after the action for the action's work."""
+        return self.kind == "stateful_external" and "snapshot" in self.handlers and "expect" not in self.handlers
 
 
 class Tags(Strict):
@@ -90,7 +98,9 @@ def _fields(action: Action) -> dict[str, Any]:
         "timing": timing,
         "next_steps": action.next_steps,
         "redact": sorted(action.redact),
+        "ignore": [name for name in action.ignore if name != TEXT_FIELD],
         "creates": action.creates,
+        "independent": action.independent,
     }
 
 

@@ -15,7 +15,7 @@ from rollback_ledger.review.entries import Entry, Strict, Tags
 from rollback_schemas.envelope import explain
 from rollback_schemas.errors import InvalidInput
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _DAY = 86_400
 
@@ -60,7 +60,13 @@ def relock(
         fresh.update([pattern] if pattern in named else named)
     earlier = old.reviewed_on if old else {}
     reviewed_on = {name: today if name in fresh else earlier.get(name, today) for name in tags.actions}
-    return Lock(**dict(tags), format=FORMAT_VERSION, reviewed_on=reviewed_on, loosenings=tuple(loosenings))
+    return Lock(**dict(tags), format=_format_for(tags), reviewed_on=reviewed_on, loosenings=tuple(loosenings))
+
+
+def _format_for(tags: Tags) -> int:
+    """The oldest that can hold them, so that an older release refuses only a file that it cannot judge."""
+    is_newer = any(entry.ignore or entry.independent or entry.learns_its_effect for entry in tags.actions.values())
+    return 2 if is_newer else 1
 
 
 def read_lock(path: Path) -> Lock | None:

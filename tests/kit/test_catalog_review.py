@@ -33,6 +33,8 @@ def handler(step): ...
 
 EXTERNAL = {"kind": "stateful_external", "reverse": handler, "probe": handler}
 CHECKED = {"kind": "file_state", "snapshot": handler, "restore": handler}
+LEARNED = CHECKED | {"kind": "stateful_external"}
+PREDICTED = LEARNED | {"expect": handler}
 TRUSTED = {"kind": "file_state", "undo": handler}
 SIDE_EFFECT = {"kind": "true_side_effect", "next_steps": ["Call them."]}
 READ_ONLY = {"kind": "read_only"}
@@ -116,6 +118,12 @@ def test_a_policy_file_is_shown_with_its_globs_and_its_text_as_text():
         (EXTERNAL | {"watch_for": 60}, EXTERNAL),
         (EXTERNAL, EXTERNAL | {"creates": True}),
         (EXTERNAL | {"resource": lambda token: token}, EXTERNAL),
+        (EXTERNAL, EXTERNAL | {"independent": True}),
+        (PREDICTED, LEARNED),
+        (LEARNED, LEARNED | {"ignore": ["etag"]}),
+        (CHECKED | {"ignore": ["etag"]}, CHECKED | {"ignore": ["etag", "owner"]}),
+        (LEARNED | {"ignore": ["meta.etag"]}, LEARNED | {"ignore": ["*.etag"]}),
+        (LEARNED | {"ignore": ["meta.*"]}, LEARNED | {"ignore": ["meta"]}),
         (SIDE_EFFECT | {"redact": ["token"]}, SIDE_EFFECT),
         (SIDE_EFFECT | {"review_every": 60}, SIDE_EFFECT),
     ],
@@ -140,10 +148,39 @@ def test_any_other_change_differs_without_loosening(change):
         ({"send_*": SIDE_EFFECT}, {"send_*": SIDE_EFFECT, "send_mail": TRUSTED}),
         ({"get_*": READ_ONLY, "get_and_reset": SIDE_EFFECT}, {"get_*": READ_ONLY}),
         ({"send_*": SIDE_EFFECT}, {"send*": TRUSTED}),
+        ({"set_*": PREDICTED}, {"set_*": PREDICTED, "set_owner": LEARNED}),
+        ({"set_*": LEARNED}, {"set_*": LEARNED, "set_owner": LEARNED | {"ignore": "etag"}}),
+        (
+            {"set_*": EXTERNAL | {"independent": True}, "set_owner": EXTERNAL},
+            {"set_*": EXTERNAL | {"independent": True}},
+        ),
+        ({"set": LEARNED | {"ignore": "v?"}}, {"set": LEARNED | {"ignore": "v*"}}),
     ],
 )
 def test_globs_cannot_hide_a_loosening(tight, loose):
     assert loosens(tagged(tight), tagged(loose))
+
+
+@pytest.mark.parametrize(("old", "new"), [(PREDICTED, EXTERNAL), (CHECKED | {"expect": handler}, CHECKED)])
+def test_expect_may_go_where_it_guarded_nothing(old, new):
+    assert not loosens(declared(**old), declared(**new))
+
+
+@pytest.mark.parametrize(
+    ("tag", "version"),
+    [
+        (PREDICTED, 1),
+        (CHECKED | {"independent": False, "ignore": []}, 1),
+        (LEARNED, 2),
+        (CHECKED | {"ignore": ["etag"]}, 2),
+        (EXTERNAL | {"independent": True}, 2),
+    ],
+)
+def test_only_a_lock_file_that_an_older_release_could_misjudge_has_the_newer_format(tag, version):
+    path, lock = Path("app.lock.json"), locked(declared(**tag))
+    write_lock(path, lock)
+    assert (json.loads(path.read_text())["format"], read_lock(path)) == (version, lock)
+    assert version == 2 or ("ignore" not in path.read_text() and "independent" not in path.read_text())
 
 
 def test_giving_up_strictness_loosens():
@@ -178,7 +215,7 @@ def test_a_lock_file_survives_the_ways_that_editors_save_it(encoding):
         (lambda text: text.replace('"settle": 5,', '"settle": 5, "settle": 0,'), "'settle' twice"),
         (lambda text: text.replace('"settle": 5,', '"settle": NaN,'), "actions.act.timing.settle"),
         (lambda text: text.replace("stateful_external", "other"), "actions.act.class"),
-        (lambda text: text.replace('"format": 1', '"format": 2'), "newer than this version's 1"),
+        (lambda text: text.replace('"format": 1', '"format": 3'), "newer than this version's 2"),
     ],
 )
 def test_a_damaged_or_newer_lock_file_is_refused(edit, problem):
