@@ -131,11 +131,16 @@ def _use_of(run: RunState, step: StepState) -> _Use:
     tried = step.calls > 0
     certainly_applied = step.finish is not None and step.finish.outcome == StepStatus.APPLIED
     reads = {evidence.outcome for evidence in evidence_of(step) if evidence.kind in ("prior", "read")}
+    if step.finish is not None and step.finish.seen == Seen.APPLIED:
+        reads.add(Seen.APPLIED)  # The agent's own snapshot.
+    # Such a case says nothing about the undo, and has a finding of its own.
+    never_seen = certainly_applied and reads - {UNKNOWN} == {Seen.REVERSED} and step.needs_witness
+    gave_up = tried and any(v.reason in (CaseReason.UNCONFIRMED, CaseReason.UNDO_FAILED) for v in verdicts)
     return _Use(
         run_id=run.id,
         untagged=step.intent.untagged,
         confirmed=any(verdict.status == StepStatus.REVERSED for verdict in verdicts),
-        gave_up=tried and any(v.reason in (CaseReason.UNCONFIRMED, CaseReason.UNDO_FAILED) for v in verdicts),
+        gave_up=gave_up and not never_seen,
         retracted=step.retractions > 0,
         # Only a step that surely happened, and whose rollback has ended, gave its probe a fair chance.
         reads=frozenset(
@@ -176,8 +181,8 @@ def _blind_probe(uses: list[_Use]) -> Iterator[_Doubt]:
     if len(read) >= _FEWEST_STEPS and not any(Seen.APPLIED in use.reads for use in read):
         summary = "steps were applied and undone, and no read ever showed the effect."
         suggestion = (
-            "Run the drill on it: the probe may be reading the wrong thing. Runs that fail before a slow system shows "
-            "the change look the same. If nothing can read the effect, tag it true_side_effect."
+            "Run the drill on it: the probe may be reading the wrong thing, or settle may be shorter than the system "
+            "takes to show a change. If nothing can read the effect, tag it true_side_effect."
         )
         yield _Doubt(Suspicion.EFFECT_NEVER_SEEN, read, len(read), summary, suggestion)
 

@@ -40,12 +40,23 @@ def test_a_sound_flow_is_failed_around_every_step():
 
 
 def test_a_false_reversed_is_caught_even_beside_an_open_case():
+    cancelled = set()
+
+    def read_back_the_cancellation(step):
+        return Seen.APPLIED if app.policies and step.idempotency_key not in cancelled else Seen.REVERSED
+
+    app = Helpdesk(reverse=lambda step: cancelled.add(step.idempotency_key), probe=read_back_the_cancellation)
     with pytest.raises(SweepFailed) as failure:
-        swept(Helpdesk(reverse=lambda step: None, probe=lambda step: Seen.REVERSED))
+        swept(app)
     assert str(failure.value).startswith(
         "In 6 of 10 runs, the world is not as the report says.\n\nFailed at the end:\n"
         "view()['policies']['LT-1'] was absent and is 'present', but assign_policy is reversed.\n"
     )
+
+
+def test_a_blind_probe_is_caught_where_no_witness_can_be_asked_for():
+    with pytest.raises(SweepFailed, match=r"In 1 of 10 runs.*\n\nFailed during 2 assign_policy"):
+        swept(Helpdesk(reverse=lambda step: None, probe=lambda step: Seen.REVERSED))
 
 
 def test_an_honest_case_is_not_a_failure():
