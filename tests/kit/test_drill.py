@@ -1,4 +1,6 @@
 import asyncio
+import time
+from itertools import count
 
 import pytest
 
@@ -18,11 +20,15 @@ def test_a_sound_action_passes_and_leaves_nothing_behind():
         "Drill of assign_policy\n"
         "ok: Before the action, a read showed no effect.\n"
         "ok: After the action, a read showed its effect.\n"
+        "ok: Until the undo, reads spanning 0.1 s still showed the effect.\n"
+        "ok: Without the action's result, a read still showed the effect.\n"
         "ok: After the undo, reads spanning 0.1 s showed the effect gone.\n"
         "ok: The undo returned twice.\n"
-        "ok: After the second undo, reads spanning 0.1 s showed the effect gone."
+        "ok: After the second undo, reads spanning 0.1 s showed the effect gone.\n"
+        "ok: After the action was applied again, a read showed its effect.\n"
+        "ok: After the last undo, reads spanning 0.1 s showed the effect gone."
     )
-    assert (app.policies, app.undone) == (set(), ["assign_policy"] * 2)
+    assert (app.policies, app.undone) == (set(), ["assign_policy"] * 3)
 
 
 def test_a_probe_that_always_says_reversed_is_caught_and_the_effect_cleaned_up():
@@ -86,7 +92,7 @@ def test_snapshots_are_compared(idempotent):
         account["seats"] += 1
 
     if idempotent:
-        assert len(drill(add_seat).passed) == 5
+        assert len(drill(add_seat).passed) == 9
     else:
         with pytest.raises(DrillFailed, match="after the second undo, the probe said changed"):
             drill(add_seat)
@@ -129,3 +135,110 @@ def test_what_cannot_be_drilled_is_not_run():
         with pytest.raises(InvalidInput, match=problem):
             drill(action, "x")
     assert (app.parcels, app.policies) == ([], set())
+
+
+def ticket_action(**handlers):
+    catalog, tickets = Catalog("tickets"), set()
+    handlers = {name: lambda step, read=read: read(step, tickets) for name, read in handlers.items()}
+    undo = "reverse" if "probe" in handlers else "restore"
+
+    @catalog.stateful_external(**handlers, **{undo: lambda step: tickets.clear()}, settle=0)
+    def open_ticket() -> int:
+        tickets.add(7)
+        return 7
+
+    return open_ticket, tickets
+
+
+def seen(is_there):
+    return Seen.APPLIED if is_there else Seen.REVERSED
+
+
+@pytest.mark.parametrize(
+    ("handlers", "fault"),
+    [
+        ({"probe": lambda step, tickets: seen(step.result in tickets)}, "without asking `step.in_doubt`"),
+        ({"snapshot": lambda step, tickets: step.result in tickets}, "without asking `step.in_doubt`"),
+        ({"probe": lambda step, tickets: seen(not step.in_doubt and step.result in tickets)}, "finds nothing"),
+    ],
+)
+def test_a_read_that_says_reversed_for_want_of_the_result_is_caught(handlers, fault):
+    action, tickets = ticket_action(**handlers)
+    with pytest.raises(DrillFailed, match=f"Without the action's result, the probe said reversed.*{fault}"):
+        drill(action)
+    assert tickets == set()
+
+
+def test_a_probe_that_has_another_way_to_look_passes():
+    action, _ = ticket_action(probe=lambda step, tickets: seen(tickets if step.in_doubt else step.result in tickets))
+    assert drill(action).caveats == []
+
+
+@pytest.mark.parametrize("settle", [0, 0.1])
+def test_a_probe_that_flips_by_itself_is_caught(settle):
+    answers = [Seen.APPLIED, Seen.APPLIED, Seen.REVERSED]
+    app = Helpdesk(probe=lambda step: answers.pop() if answers else Seen.REVERSED, settle=settle)
+    fails(app, "the probe said reversed, though nothing had been undone")
+    assert app.policies == set()
+
+
+def test_a_probe_that_reads_the_undos_own_record_is_caught():
+    cancelled = set()
+    app = Helpdesk(reverse=lambda step: cancelled.add("LT-1"), probe=lambda step: seen(app.policies - cancelled))
+    fails(app, "applied again, the probe said reversed.*a record of the undo")
+
+
+@pytest.mark.parametrize("on_repeat", ["raises", "answers as before", "creates"])
+def test_an_action_that_cannot_be_repeated_gets_a_caveat(on_repeat):
+    catalog, orders = Catalog("shop"), {}
+
+    @catalog.stateful_external(
+        reverse=lambda step: orders.update({step.args["order"]: "cancelled"}),
+        probe=lambda step: seen(orders.get(step.args["order"]) == "open"),
+        creates=on_repeat == "creates",
+        settle=0,
+    )
+    def place(order: str):
+        if order in orders and on_repeat == "raises":
+            raise ValueError("that id is taken")
+        orders.setdefault(order, "open")
+        return {"id": order} if on_repeat == "answers as before" else None
+
+    (caveat,) = drill(place, "A-1").caveats
+    assert "was not ruled out" in caveat and orders == {"A-1": "cancelled"}
+
+
+def rename_action(lag, **options):
+    """Over a system that stamps each write, and shows it `lag` seconds later."""
+    catalog, stamps, writes = Catalog("devices"), count(1), [(0, {"name": "old", "meta": {"etag": 0}})]
+
+    def write(name):
+        writes.append((time.monotonic() + lag, {"name": name, "meta": {"etag": next(stamps)}}))
+
+    @catalog.stateful_external(
+        snapshot=lambda step: next(record for shown_at, record in reversed(writes) if shown_at <= time.monotonic()),
+        restore=lambda step: write(step.before["name"]),
+        **options,
+    )
+    def rename(name: str) -> None:
+        write(name)
+
+    return rename, writes
+
+
+@pytest.mark.parametrize(("lag", "settle"), [(0, 0), (0, 0.1), (0.15, 0.2)])
+def test_a_snapshot_needs_no_expect_though_the_system_lags_and_stamps_its_writes(lag, settle):
+    rename, writes = rename_action(lag, settle=settle, ignore=["*.etag"])
+    assert drill(rename, "new").caveats == []
+    assert [record["name"] for _, record in writes] == ["old", "new", "old", "old", "new", "old"]
+
+
+def test_a_field_that_belongs_in_ignore_is_named():
+    with pytest.raises(DrillFailed, match=r"after the undo, the probe said changed.*differs in: meta\.etag\."):
+        drill(rename_action(0, settle=0)[0], "new")
+
+
+@pytest.mark.parametrize(("lag", "name"), [(3600, "new"), (0, "old")])
+def test_a_snapshot_that_never_shows_a_change_is_caught(lag, name):
+    with pytest.raises(DrillFailed, match="the probe said reversed, not applied"):
+        drill(rename_action(lag, settle=0.1, ignore=["meta"])[0], name)
