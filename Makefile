@@ -47,6 +47,15 @@ bench-scale: $(INSTALLED)
 	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv-peers/bin/python --group bench
 	touch $@
 
+.PHONY: replay-bfcl
+replay-bfcl: $(INSTALLED) .venv-bfcl/.installed
+	$(BIN)/python -m tests.replay .venv-bfcl
+
+# Its back ends need only mpmath. The rest of its dependencies are for calling models.
+.venv-bfcl/.installed: | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --no-deps --python $(BIN)/python --target .venv-bfcl bfcl-eval==2026.3.23 mpmath==1.4.1
+	touch $@
+
 lock: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --all-extras --group dev \
 		--no-header --no-annotate pyproject.toml -o requirements-dev.txt
