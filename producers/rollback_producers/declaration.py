@@ -197,6 +197,8 @@ def _ignore(method: Method, given: Mapping[str, Any]) -> tuple[str, ...]:
         raise ValueError("`ignore=` names fields of a snapshot. Declare `snapshot=` + `restore=`")
     for name in fields:
         check_name(name, "field in `ignore=`")
+        if "," in name or "[" in name:
+            raise ValueError(f'`ignore=` has {name!r}. List one dotted path for each field, as in ["etag", "items.at"]')
         if not name.strip("*?."):
             raise ValueError(f"`ignore=` has {name!r}, which would leave nothing to compare")
     return tuple(sorted(set(fields)))

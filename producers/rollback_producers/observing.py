@@ -46,7 +46,8 @@ class Observer:
         except Exception as error:
             self.prior = {"prior": UNKNOWN, "prior_error": failed_reading(error, self._call.secrets).detail}
 
-    async def read_after(self, waits: Waits, *, returned: bool) -> dict[str, Any]:
+    async def read_after(self, waits: Waits, *, returned: bool, result: tuple[Any, ...] = ()) -> dict[str, Any]:
+        """`result` is empty if there is none on record. The handler gets what it will get from a worker."""
         action = self._action
         if action.snapshot is None or "before" not in self.prior:
             return {}
@@ -55,13 +56,20 @@ class Observer:
         # An outside system's witness is the worker's read. A file's can be had now, before anyone puts it back.
         if action.expect is not None and action.reversibility is not Reversibility.FILE_STATE:
             return {}
+        step = (
+            replace(self.step, result=result[0])
+            if result
+            else ObservedStep.of(replace(self.step, in_doubt=not returned))
+        )
         try:
-            after = await self._snapshot(action.snapshot, self.step, waits)
+            after = await self._snapshot(action.snapshot, step, waits)
         except Exception as error:
             cause = describe(error, self._call.secrets)
             logger.warning("Could not take a snapshot after step %r: %s", self.step.id, cause)
             return {}
-        return self._meaning_of(after, returned)
+        meaning = self._meaning_of(after, returned)
+        found_nothing_without_result = isinstance(step, ObservedStep) and step.went_by_lost_result
+        return {} if found_nothing_without_result and meaning.get("seen") == Seen.REVERSED else meaning
 
     def _meaning_of(self, after: Any, returned: bool) -> dict[str, Any]:
         if self._is_among(after, (self.prior["before"],)):

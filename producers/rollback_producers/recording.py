@@ -117,10 +117,11 @@ class Recording:
             CURRENT_STEP.reset(token)
 
     async def returned(self, result: Any, waits: Waits) -> None:
-        after = await self._read_after(waits, returned=True)
+        after = None
         try:
             recorded, masked = self.action.record_result(result, self.call.secrets)
             rendered = self._next_steps(recorded) if recorded is not None else ()
+            after = await self._read_after(waits, returned=True, recorded=(recorded, masked))
             finish = self._finish(
                 StepStatus.APPLIED, result=recorded, result_masked=masked, next_steps=rendered or None, **after
             )
@@ -128,6 +129,7 @@ class Recording:
         except InvalidInput as error:
             problem = describe(error, self.call.secrets, with_type=False)
             logger.warning("Step %r is recorded without its result. %s", self.step.id, problem)
+            after = await self._read_after(waits, returned=True) if after is None else after
             await self._record(self._finish(StepStatus.APPLIED, result_omitted=True, error=problem, **after), waits)
 
     async def raised(self, error: BaseException, waits: Waits) -> None:
@@ -189,10 +191,13 @@ class Recording:
             logger.warning("The result of step %r is not recorded yet, and will be sent again. %s", self.step.id, error)
             self._lease.unsent.append(event)
 
-    async def _read_after(self, waits: Waits, *, returned: bool) -> dict[str, Any]:
+    async def _read_after(
+        self, waits: Waits, *, returned: bool, recorded: tuple[Any, bool] | None = None
+    ) -> dict[str, Any]:
         if self._observer is None or self.action.snapshot is None:
             return {}
-        after = await self._observer.read_after(waits, returned=returned)
+        result = () if recorded is None else (self.action.restore_result(*recorded),)
+        after = await self._observer.read_after(waits, returned=returned, result=result)
         shows_its_work = after.get("seen") == Seen.APPLIED and not after.get("provisional")
         if self.action.expect is None and self.action.terms.settle and not shows_its_work:
             self._session.on_snapshot_due(self._lease.run_id)

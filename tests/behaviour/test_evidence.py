@@ -102,6 +102,28 @@ def test_a_probe_that_needs_a_lost_result_proves_nothing(url, find, lands, verdi
     assert bool(tickets) == (verdict != "reversed")
 
 
+@pytest.mark.parametrize("declare", ["file_state", "stateful_external"])
+@pytest.mark.parametrize(("answer", "verdict"), [(7, "reversed"), (None, "needs_human/unconfirmed")])
+def test_the_snapshot_after_an_action_gets_its_result_or_proves_nothing(url, declare, answer, verdict):
+    catalog, tickets = Catalog("app"), {}
+
+    @getattr(catalog, declare)(
+        snapshot=lambda step: {"status": tickets.get(step.result, "missing")},
+        restore=lambda step: tickets.pop(step.result, None),
+        **({} if declare == "file_state" else {"settle": 0}),
+    )
+    def open_ticket() -> int:
+        tickets[7] = "open"
+        if answer is None:
+            raise TimeoutError
+        return answer
+
+    with Ledger(catalog, url) as ledger:
+        with suppress(TimeoutError), failing(ledger, "job"):
+            open_ticket()
+        assert (outcome(ledger, "job"), bool(tickets)) == ([verdict], answer is None)
+
+
 def test_a_plain_undo_that_needs_a_lost_result_is_not_trusted(url):
     catalog, drafts = Catalog("app"), set()
 

@@ -38,6 +38,8 @@ SNAPSHOTS = {"snapshot": handler, "restore": handler}
         ("stateful_external", {"snapshot": handler}, "lacks `restore=`"),
         ("stateful_external", {**PROBED, "ignore": ["etag"]}, "names fields of a snapshot"),
         ("stateful_external", {**SNAPSHOTS, "ignore": ["*"]}, "nothing to compare"),
+        ("stateful_external", {**SNAPSHOTS, "ignore": "at, etag"}, "one dotted path for each field"),
+        ("stateful_external", {**SNAPSHOTS, "ignore": ["items[*].at"]}, "one dotted path for each field"),
         ("stateful_external", {**SNAPSHOTS, "independent": "yes"}, "true or false"),
         ("true_side_effect", {"next_steps": ["Call."], "independent": True}, "no option `independent=`"),
         ("stateful_external", {**PROBED, "setle": 1}, "Did you mean `settle=`"),

@@ -72,6 +72,8 @@ def after_snapshot(
         return replace(step, snapshot_due_at=again_at if again_at < step.finished_at + window else None)
     step = replace(step, snapshot_due_at=None)
     if answer.seen == Seen.REVERSED and not step.witnessed:
+        if step.finish is not None and step.finish.result_omitted:
+            return step  # The snapshot may have needed it.
         return _found_no_change(step, after_an_undo=answer.after_undo_of is not None)
     if answer.value and event.time.timestamp() - step.finish_time <= window:
         return replace(step, witnessed=True, after=answer.value)
