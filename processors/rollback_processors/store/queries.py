@@ -28,6 +28,7 @@ def _newest_at_each_stage(condition: str, limit: int) -> str:
     )
 
 
+_ANY_USES = f"SELECT {_USE} FROM steps INDEXED BY uses WHERE resource = ? LIMIT {_USES_AT_EACH_STAGE + 1}"
 _USES = f"{_newest_at_each_stage('1', _USES_AT_EACH_STAGE)} UNION ALL {_newest_at_each_stage('run_id != ?2', 1)}"
 _USES_UP_TO = _newest_at_each_stage("turn <= ?2", _USES_AT_EACH_STAGE)
 
@@ -144,7 +145,10 @@ class Queries:
 
     def uses(self, resource: str, run_id: str = "") -> list[Use]:
         """Enough of a resource's history for its policy: the newest steps at each stage, and another run's newest."""
-        return list(map(Use._make, dict.fromkeys(self.select(_USES, resource, run_id))))
+        rows = self.select(_ANY_USES, resource)
+        if len(rows) > _USES_AT_EACH_STAGE:
+            rows = list(dict.fromkeys(self.select(_USES, resource, run_id)))
+        return list(map(Use._make, rows))
 
     def uses_up_to(self, resource: str, turn: int) -> list[Use]:
         """The steps that have this turn, and the nearest before it."""
