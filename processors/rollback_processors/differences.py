@@ -2,15 +2,24 @@
 
 import json
 from collections.abc import Iterator
+from itertools import combinations
 from typing import Any
 
 from rollback_processors.core import StepState
+from rollback_processors.core.run import evidence
 from rollback_processors.core.run.state import CaseState
 from rollback_schemas import events
 from rollback_schemas.limits import clip
 from rollback_schemas.reports import Difference, Values
 from rollback_schemas.snapshots import without
 from rollback_schemas.vocabulary import UNKNOWN, CaseReason, Method, Seen
+
+_PROBE_WORDS: dict[object, str] = {
+    Seen.APPLIED: "the change is there",
+    Seen.REVERSED: "the change is not there",
+    Seen.CHANGED: "someone else's change",
+}
+"""For people, to whom a state of `reversed` before the action says nothing."""
 
 _REASONS = (CaseReason.CONFLICT, CaseReason.UNCONFIRMED, CaseReason.DRIFTED)
 _MOST_DIFFERENCES = 20
@@ -24,13 +33,26 @@ def values_of(step: StepState, case: CaseState) -> Values | None:
         return None
     states = _snapshots(step) if step.method is Method.SNAPSHOT else _probed(step)
     named = dict(zip(("before", "after", "read"), states, strict=True))
-    found = list(_places("", [without(state, step.intent.ignore) for state in states])) or [("", states)]
+    if step.method is Method.SNAPSHOT:
+        compared = [without(state, step.intent.ignore) for state in states]
+    else:
+        compared = [_PROBE_WORDS.get(state, state) for state in states]
+    found = sorted(_places("", compared), key=lambda place: _is_explained(*place[1])) or [("", compared)]
     return Values(
         **{name: state for name, state in named.items() if state is not _UNKNOWN},
         unknown=[name for name, state in named.items() if state is _UNKNOWN],
         differences=[_difference(path, parts) for path, parts in found[:_MOST_DIFFERENCES]],
         more_differences=max(0, len(found) - _MOST_DIFFERENCES),
     )
+
+
+def was_never_seen(step: StepState) -> bool:
+    """Whether its case is open only because reads show no change, and none ever showed one. A retry cannot end that."""
+    reading = _last_reading(step)
+    if step.case is None or step.case.reason is not CaseReason.UNCONFIRMED or reading is None:
+        return False
+    doubt = evidence.doubt_about_absence(step, evidence.needs_result(step, reading))
+    return reading.seen == Seen.REVERSED and doubt is not None
 
 
 def _snapshots(step: StepState) -> list[Any]:
@@ -62,33 +84,61 @@ def _last_reading(step: StepState) -> events.Reading | None:
 
 def _places(path: str, states: list[Any]) -> Iterator[tuple[str, list[Any]]]:
     known = [state for state in states if state is not _UNKNOWN]
-    if all(state == known[0] for state in known):
+    if _are_equal(known):
         return
-    keys: list[Any]
-    if all(isinstance(state, dict) for state in known):
-        keys = list(dict.fromkeys(key for state in known for key in state))
-    elif all(isinstance(state, list) and len(state) == len(known[0]) for state in known):
-        keys = list(range(len(known[0])))
-    else:
+    # What did not exist at one of the three moments can still be compared part by part at the other two.
+    present = [state for state in known if state is not None and state is not _ABSENT]
+    keys: list[Any] = []
+    if all(isinstance(state, dict) for state in present):
+        keys = list(dict.fromkeys(key for state in present for key in state))
+    elif all(isinstance(state, list) and len(state) == len(present[0]) for state in present):
+        keys = list(range(len(present[0])))
+    if not keys or _are_equal(present):
         yield path, states
         return
     for key in keys:
         yield from _places(f"{path}.{key}" if path else str(key), [_part(state, key) for state in states])
 
 
+def _are_equal(states: list[Any]) -> bool:
+    return all(state == states[0] for state in states)
+
+
 def _part(state: Any, key: Any) -> Any:
-    if state is _UNKNOWN:
-        return state
-    return state.get(key, _ABSENT) if isinstance(state, dict) else state[key]
+    if isinstance(state, dict):
+        return state.get(key, _ABSENT)
+    if isinstance(state, list):
+        return state[key]
+    return state if state is _UNKNOWN else _ABSENT
+
+
+def _is_explained(before: Any, after: Any, read: Any) -> bool:
+    """The other places are someone else's work. They come first, so that a list that is cut short still has them."""
+    return read in (before, after)
 
 
 def _difference(path: str, states: list[Any]) -> Difference:
     words = {id(_ABSENT): "(absent)", id(_UNKNOWN): "(unknown)"}
     texts = [json.dumps(state, ensure_ascii=False) for state in states if id(state) not in words]
-    # Long values are shown from where they part.
-    shared = next((at for at, column in enumerate(zip(*texts, strict=False)) if len(set(column)) > 1), None)
-    shared = min(map(len, texts), default=0) * (len(set(texts)) > 1) if shared is None else shared
-    start = max(0, shared - _SHOWN_BEFORE_A_CHANGE) if any(len(text) > _LONGEST_TEXT for text in texts) else 0
-    shown = iter(clip(f"…{text[start:]}" if start else text, _LONGEST_TEXT) for text in texts)
+    partings = sorted({_parting(*pair) for pair in combinations(texts, 2) if pair[0] != pair[1]})
+    shown = (_excerpt(text, partings or [0]) for text in texts)
     before, after, read = (words.get(id(state)) or next(shown) for state in states)
     return Difference(path=clip(path, _LONGEST_TEXT), before=before, after=after, read=read)
+
+
+def _parting(one: str, other: str) -> int:
+    unequal = (at for at, (ours, theirs) in enumerate(zip(one, other, strict=False)) if ours != theirs)
+    return next(unequal, min(len(one), len(other)))
+
+
+def _excerpt(text: str, partings: list[int]) -> str:
+    """A long text around each place where two of the three part, so that unequal values never look alike."""
+    if len(text) <= _LONGEST_TEXT:
+        return text
+    shown, reached = "", 0
+    for parting in partings:
+        start = max(reached, parting - _SHOWN_BEFORE_A_CHANGE)
+        if start < len(text):
+            end = start + _LONGEST_TEXT // len(partings)
+            shown, reached = shown + "…" * (start > reached) + text[start:end], end
+    return shown + "…" * (reached < len(text))
