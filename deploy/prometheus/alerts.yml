@@ -65,7 +65,21 @@ groups:
           what_to_do: >-
             Open one of `rollback-ledger cases list --reason unconfirmed` and look at what was observed. Unknown means
             that the probe or its credentials are failing. Applied means that the system is slower than
-            `confirm_within`, or the reverse does nothing. Fix the cause, then `cases retry`.
+            `confirm_within`, or the reverse does nothing. Fix the cause, then `cases retry`. Reversed means that no
+            read ever showed the change, so the action does nothing or the probe looks in the wrong place.
+
+      - alert: RollbackLedgerActionHeld
+        # A held undo leaves the gauge for a moment each time that it asks again, which must not restart the wait.
+        expr: max_over_time(ledger:rollback_ledger_held_undos:current[90s]) > 0
+        for: 3m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Undos of {{ $labels.action }} in {{ $labels.app }} that are held through an outage: {{ $value }}."
+          what_to_do: >-
+            Its calls are failing in numbers. The console's overview and the worker's log have the error. Mend the
+            system or the credentials, and the rollbacks go on by themselves. A step that is still held after its
+            `confirm_within` becomes a case.
 
       - alert: RollbackLedgerDeadLetters
         expr: ledger:rollback_ledger_dead_letters:increase1h > 0

@@ -31,6 +31,10 @@ groups:
         expr: >
           max without (scope) (sum without (partition) (
             max by (ledger, scope, partition) (rollback_ledger_pending_confirmations)))
+      - record: ledger:rollback_ledger_held_undos:current
+        expr: >
+          max without (scope) (sum without (partition) (
+            max by (ledger, scope, partition, app, action) (rollback_ledger_held_undos)))
       - record: ledger:rollback_ledger_oldest_open_case_age_seconds:max
         expr: max by (ledger) (rollback_ledger_oldest_open_case_age_seconds)
       - record: ledger:rollback_ledger_suspect_tags:max

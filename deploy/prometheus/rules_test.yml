@@ -112,7 +112,8 @@ tests:
               what_to_do: >-
                 Open one of `rollback-ledger cases list --reason unconfirmed` and look at what was observed. Unknown
                 means that the probe or its credentials are failing. Applied means that the system is slower than
-                `confirm_within`, or the reverse does nothing. Fix the cause, then `cases retry`.
+                `confirm_within`, or the reverse does nothing. Fix the cause, then `cases retry`. Reversed means that no
+                read ever showed the change, so the action does nothing or the probe looks in the wrong place.
 
   - name: a new dead letter is raised once, and old ones are not
     interval: 1m
@@ -124,3 +125,28 @@ tests:
         eval_time: 5m
         exp_samples: *none
       - { expr: *dead, eval_time: 7m, exp_samples: *one }
+
+  - name: a lasting outage is raised once through a gap, a short one is not, and the alert ends with it
+    interval: 1m
+    input_series:
+      - series: rollback_ledger_held_undos{instance="w1", scope="ledger", partition="all", app="desk", action="assign"}
+        values: 30 30 stale 30 30 30 stale
+      - series: rollback_ledger_held_undos{instance="p1", scope="partition", partition="0", app="desk", action="assign"}
+        values: 10 10 stale 10 10 10 stale
+      - series: rollback_ledger_held_undos{instance="p2", scope="partition", partition="1", app="desk", action="assign"}
+        values: 20 20 stale 20 20 20 stale
+      - series: rollback_ledger_held_undos{instance="w1", scope="ledger", partition="all", app="desk", action="blip"}
+        values: _ 7 stale
+    alert_rule_test:
+      - { alertname: RollbackLedgerActionHeld, eval_time: 2m, exp_alerts: [] }
+      - alertname: RollbackLedgerActionHeld
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: { app: desk, action: assign, severity: warning }
+            exp_annotations:
+              summary: "Undos of assign in desk that are held through an outage: 30."
+              what_to_do: >-
+                Its calls are failing in numbers. The console's overview and the worker's log have the error. Mend the
+                system or the credentials, and the rollbacks go on by themselves. A step that is still held after its
+                `confirm_within` becomes a case.
+      - { alertname: RollbackLedgerActionHeld, eval_time: 8m, exp_alerts: [] }

@@ -8,14 +8,22 @@ from contextlib import closing
 import pytest
 
 from rollback_ledger import Catalog, InvalidInput, Ledger, LedgerError, LedgerUnavailable
+from rollback_ledger.cli.common import connect
 from rollback_ledger.locations import locate
+from rollback_processors.changes import Change
+from rollback_processors.core.run.state import OpenCommand, replace
 from rollback_processors.metrics import Metrics, counts, exporter, tally
 from rollback_processors.metrics.gauges import embedded_progress, read_gauges
 from rollback_processors.store import Queries
+from rollback_processors.store.clock import SteadyClock
+from rollback_producers.clock import Clock
 from rollback_producers.sqlite.database import Database
+from rollback_schemas.events import CommandIssued, Confirmation
 from tests.support.helpdesk import Helpdesk, failing, outcome
 from tests.support.metrics import Scrape, free_port, scrape
 from tests.support.queue import STUCK, open_desk
+from tests.support.scenes import outage
+from tests.support.story import EXTERNAL, Story
 from tests.support.tools import require
 from tests.support.waiting import PATIENCE, until
 
@@ -83,6 +91,44 @@ def test_gauges_follow_a_step_from_pending_to_overdue_to_closed(sqlite_url):
         desk.person("ana").waive("hire:1", "It may stay")
         assert gauges() == [0, 0, 0]
         assert Scrape(metrics.render()).total("oldest_open_case_age_seconds") == 0
+
+
+def test_a_held_action_has_a_gauge_while_it_lasts_and_only_real_calls_are_counted(url, caplog):
+    with outage(url) as scene, connect(url) as client, Metrics(client.backend) as metrics:
+        until(lambda: Scrape(metrics.render()).total("held_undos", app="helpdesk", action="assign_policy"))
+        scene.end()
+        client.backend.sync()
+        found = read(client.backend)
+    assert found.total("held_undos") is None
+    assert found.total("undo_attempts_total", outcome="raised") == len(scene.refused)
+    assert found.total("undo_attempts_total") == len(scene.refused) + len(scene.runs)
+    assert found.total("probes_total", result="unknown") == 0
+    assert [message for message in caplog.messages if "assign_policy" in message] == [
+        "The undos of 'assign_policy' are failing, so its rollbacks are held. Last: 'ConnectionError: 503 <b>down</b>'",
+        "The undos of 'assign_policy' are no longer held, so its rollbacks go on.",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("kind", "purpose", "answer", "reads"),
+    [
+        ("probe", "rollback", {"seen": "unknown"}, 1),
+        ("probe", "rollback", {"seen": "unknown", "obstacle": "outage"}, 0),
+        ("probe", "watch", {"seen": "unknown", "obstacle": "covered"}, 0),
+        ("probe", "watch", {"seen": "applied", "obstacle": "busy"}, 1),
+        ("probe", "check", {"seen": "unknown", "obstacle": "covered"}, 1),
+        ("look", "watch", {"seen": "applied", "looked": True}, 0),
+    ],
+)
+def test_only_answers_that_follow_a_read_count_as_probes(kind, purpose, answer, reads):
+    story, counted = Story(), counts.Counts()
+    story.step(EXTERNAL)
+    order = OpenCommand("c", CommandIssued(step=1, kind=kind, purpose=purpose, within=10), story.now + 10)
+    story.state = story.state.with_step(replace(story.state.steps[1], command=order))
+    before, event = story.state, story.event(Confirmation(step=1, command=story.command(1), **answer))
+    assert story.fold(event) is None
+    counted.add(Change(1, event, before, story.state))
+    assert sum(total for key, total in counted.totals.items() if key[0] == "probes") == reads
 
 
 def test_a_retraction_is_counted_and_makes_its_tag_suspect(sqlite_url):
@@ -169,9 +215,12 @@ def test_on_sqlite_work_that_nobody_processes_shows_as_lag(sqlite_url):
     with Ledger(app.catalog, sqlite_url, worker=False, drain=0, metrics_port=port) as ledger:
         with failing(ledger, "hire"):
             app.ship_laptop("1 Main St")
+        first_scrape_at = time.time()
         stalled = [scrape(port), scrape(port)]
         assert [found.total("processor_lag") for found in stalled] == [1, 1]
-        [stalled_at] = {found.total("last_progress_timestamp_seconds") for found in stalled}
+        # It is converted from the steady clock at each scrape, so its last digits vary.
+        stalled_at = max(found.total("last_progress_timestamp_seconds") for found in stalled)
+        assert stalled_at < first_scrape_at
         with Ledger(app.catalog, sqlite_url):
             until(lambda: scrape(port).total("processor_lag") == 0)
             assert scrape(port).total("last_progress_timestamp_seconds") > stalled_at
@@ -192,7 +241,7 @@ def test_a_scrape_does_no_more_work_when_there_are_more_finished_runs(sqlite_url
         with database.reading() as connection:
             connection.set_progress_handler(lambda: counted.append(1), 1)
             read_gauges(Queries(database), time.time())
-            embedded_progress(Queries(database), time.time())
+            embedded_progress(Queries(database), SteadyClock(Clock()))
             connection.set_progress_handler(None, 0)
         return len(counted)
 

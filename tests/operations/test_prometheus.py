@@ -5,6 +5,7 @@ import pytest
 from tests.support.metrics import free_port, scrape
 from tests.support.prometheus import DEPLOY, Prometheus, dashboard_queries, eventually, numbers_in
 from tests.support.queue import STUCK, open_desk
+from tests.support.scenes import outage
 from tests.support.tools import COMMAND, cli, require
 
 
@@ -37,6 +38,7 @@ def test_prometheus_agrees_with_the_demos_ledger_and_feeds_every_panel(sqlite_ur
         desk.person("ana").resolve(desk.stuck("d"), "Removed it in the portal")
     expected = numbers_in(sqlite_url)
     eventually(lambda: prometheus.numbers() == expected)
-    for query in dashboard_queries():
-        eventually(lambda query=query: prometheus.query(query))
+    with outage(sqlite_url):
+        for query in dashboard_queries():
+            eventually(lambda query=query: prometheus.query(query))
     eventually(lambda: ("RollbackLedgerCaseOverdue",) in prometheus.query('ALERTS{alertstate="firing"}', "alertname"))

@@ -9,7 +9,17 @@ from rollback_processors.core import StepState
 from rollback_processors.core.run.state import ANSWERED
 from rollback_schemas import events
 from rollback_schemas.base import Payload
-from rollback_schemas.vocabulary import UNKNOWN, CaseReason, Reversibility, Seen, StepStatus, UndoOutcome, known
+from rollback_schemas.vocabulary import (
+    UNKNOWN,
+    CaseReason,
+    CommandKind,
+    Purpose,
+    Reversibility,
+    Seen,
+    StepStatus,
+    UndoOutcome,
+    known,
+)
 
 Key = tuple[str, ...]
 """A metric's short name, and then its label values."""
@@ -61,7 +71,7 @@ class Counts:
     def _add_progress(self, data: Payload, before: StepState, step: StepState) -> None:
         totals, reversibility, case = self.totals, step.reversibility, step.case
         totals["retractions", reversibility] += step.retractions - before.retractions
-        for reading in _readings(data):
+        for reading in _readings(data, before):
             totals["probes", known(Seen, reading.seen, UNKNOWN)] += 1
         if (outcome := _call_outcome(data, before)) is not None:
             totals["undo_attempts", reversibility, outcome] += 1
@@ -83,11 +93,19 @@ class Counts:
         self.totals[name, label, "sum"] += seconds
 
 
-def _readings(data: Payload) -> Iterator[events.Reading]:
+def _readings(data: Payload, before: StepState) -> Iterator[events.Reading]:
     if isinstance(data, events.Confirmation):
-        yield data
+        if before.command is None or _was_read(data, before.command.order):
+            yield data
     elif isinstance(data, events.UndoReported):
         yield from (reading for reading in (data.before, data.after) if reading is not None)
+
+
+def _was_read(answer: events.Confirmation, order: events.CommandIssued) -> bool:
+    """A look calls no probe. Nor does a worker that meets an obstacle first, unless a person asked for the read."""
+    if order.kind == CommandKind.LOOK:
+        return False
+    return answer.obstacle is None or answer.seen != UNKNOWN or order.purpose == Purpose.CHECK
 
 
 def _call_outcome(data: Payload, before: StepState) -> str | None:

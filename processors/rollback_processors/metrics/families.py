@@ -40,6 +40,7 @@ _COUNTERS = (
 )
 _GAUGES = (
     _Family("pending_confirmations", "Stateful-external steps whose reversal is under way and not yet confirmed."),
+    _Family("held_undos", "Undos that are held back through an outage of their action.", {"app": (), "action": ()}),
     _Family("open_cases", "Cases that wait for a person, claimed or not.", {"reason": tuple(CaseReason)}),
     _Family("overdue_cases", "Open cases that are past their due time.", {"reason": tuple(CaseReason)}),
     _Family("oldest_open_case_age", "Age of the oldest open case, or 0 if there is none.", unit="seconds"),

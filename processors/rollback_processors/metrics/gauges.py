@@ -4,7 +4,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from rollback_processors.audit import Suspicion, audit
-from rollback_processors.metrics.counts import OTHER, UNTAGGED, Key
+from rollback_processors.metrics.counts import MAX_ACTIONS, OTHER, UNTAGGED, Key
 from rollback_processors.store import Queries
 from rollback_processors.store.clock import SteadyClock
 
@@ -32,7 +32,15 @@ def read_gauges(queries: Queries, now: float) -> dict[Key, float]:
         """SELECT count(*) FROM runs CROSS JOIN steps USING (run_id)
         WHERE runs.status = 'rolling_back' AND steps.status = 'reversing' AND reversibility = 'stateful_external'"""
     )
-    return values
+    return values | _held_undos(queries)
+
+
+def _held_undos(queries: Queries) -> dict[Key, float]:
+    held: Counter[Key] = Counter()
+    for place, outage in enumerate(queries.outages()):
+        labels = (outage.app, outage.action) if place < MAX_ACTIONS else (OTHER, OTHER)
+        held["held_undos", *labels] += outage.steps
+    return dict(held)
 
 
 def suspect_tags(queries: Queries, totals: dict[Key, float]) -> dict[Key, float]:

@@ -12,7 +12,7 @@ from rollback_producers.sqlite import log
 from rollback_producers.sqlite.database import Database
 from rollback_schemas.envelope import decode_stored
 
-_VERSION = f"{DERIVED_VERSION}.1"
+_VERSION = f"{DERIVED_VERSION}.2"
 """Raise the second part when the counts change their meaning. A checkpoint of another version is ignored."""
 _PAGE = 500
 _CACHED_RUNS = 2_000
