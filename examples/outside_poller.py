@@ -5,6 +5,8 @@
 
 It serves an action declared with `probe=EXTERNAL`. The outside system here is a folder that has a file for each
 device, which holds the name of the device's policy. Replace `read_real_state` with a read of yours.
+
+It is asked before the reverse call too. Only a change that some read has shown as "applied" can be confirmed as gone.
 """
 
 import argparse
@@ -27,7 +29,8 @@ def read_real_state(args: dict, folder: Path) -> str:
 
 def answer(command: dict, folder: Path) -> dict:
     try:
-        reading = {"seen": read_real_state(command["args"], folder)}
+        # The arguments are enough to find the change. Say True if your read needs command["result"], which can be lost.
+        reading = {"seen": read_real_state(command["args"], folder), "needs_result": False}
     except Exception as error:
         reading = {"seen": "unknown", "detail": repr(error)[:1000]}  # Never guess.
     return {

@@ -1,6 +1,9 @@
 import json
 
+import pytest
+
 from rollback_ledger import EXTERNAL, Catalog, Ledger
+from rollback_schemas.envelope import SCHEMA_VERSION
 from tests.support.helpdesk import Helpdesk, failing, outcome
 from tests.support.http import HttpRun, cloud_event, ok
 from tests.support.waiting import until
@@ -88,6 +91,36 @@ def test_an_outside_poller_lists_its_probes_and_answers_them(either_server):
     assert "answers no open probe" in ok(server.poller.post("/events", json=stale), 409)["refusal"]
 
 
+@pytest.mark.parametrize(
+    ("result", "prior", "said", "verdict"),
+    [
+        ("applied", "reversed", {"needs_result": False}, "needs_human/unconfirmed"),
+        ("in_doubt", None, {}, "needs_human/unconfirmed"),
+        ("in_doubt", None, {"needs_result": False}, "reversed"),
+        ("in_doubt", "reversed", {}, "reversed"),
+        ("in_doubt", "reversed", {"needs_result": True}, "needs_human/unconfirmed"),
+    ],
+)
+def test_what_a_poller_proves_when_it_never_saw_the_change(server, result, prior, said, verdict):
+    members, catalog = set(), Catalog("helpdesk")
+    catalog.stateful_external(name="add", reverse=lambda step: members.clear(), probe=EXTERNAL)(lambda: None)
+    run = HttpRun(server.agent, "r")
+    intent = {"action": "add", "reversibility": "stateful_external", "method": "external", "terms": {"settle": 0}}
+    ok(run.publish("step.started", step=1, prior=prior, **intent))
+    ok(run.publish("step.finished", step=1, outcome=result))
+    run.fail()
+
+    def poll():
+        for command in ok(server.poller.get("/probes"))["items"]:
+            answer = {"run_id": "r", "step": 1, "command": command["id"], "seen": "applied" if members else "reversed"}
+            server.poller.post("/confirmations", json=answer | said)
+        return ledger.report("r").status.settled
+
+    with Ledger(catalog, server.url, drain=0) as ledger:
+        until(poll)
+        assert outcome(ledger, "r") == [verdict]
+
+
 def test_an_agent_can_see_who_else_is_at_a_resource(server):
     def use():
         return ok(server.agent.get("/resource-use", params={"resource": "device/1"}))
@@ -117,7 +150,7 @@ def test_a_malformed_event_is_refused_by_field_and_leaves_no_trace(server):
         (cloud_event("run.begun", "r"), "type: it must be one of rollback.run.started"),
         ({**step(), "subject": "a\nb"}, "subject"),
         ({**step(), "time": "2026-01-01T00:00:00"}, "time"),
-        ({**step(), "schemaversion": 2}, "schemaversion"),
+        ({**step(), "schemaversion": SCHEMA_VERSION + 1}, "schemaversion"),
         ([step()], "JSON object"),
     ]:
         assert named in ok(server.agent.post("/events", json=event), 422)["detail"]
