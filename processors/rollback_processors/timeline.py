@@ -6,6 +6,7 @@ from datetime import datetime
 from rollback_processors.changes import Change
 from rollback_schemas import events
 from rollback_schemas.base import Model, Payload
+from rollback_schemas.vocabulary import CommandKind, Purpose, UndoOutcome
 
 
 class Entry(Model):
@@ -40,7 +41,7 @@ def timeline_of(changes: Iterable[Change]) -> list[Entry]:
 
 
 def _words(data: Payload, change: Change) -> str | None:
-    return _of_run(data, change) or _of_rollback(data) or _of_case(data)
+    return _of_run(data, change) or _of_answer(data, change) or _of_rollback(data) or _of_case(data)
 
 
 def _of_run(data: Payload, change: Change) -> str | None:
@@ -71,6 +72,35 @@ def _of_run(data: Payload, change: Change) -> str | None:
     return None
 
 
+def _of_answer(data: Payload, change: Change) -> str | None:
+    if not isinstance(data, events.UndoReported | events.Confirmation):
+        return None
+    step = change.before.steps.get(data.step)
+    order = step.command.order if step and step.command and step.command.id == data.command else None
+    is_look = order is not None and order.kind == CommandKind.LOOK
+    match data:
+        case events.UndoReported(outcome=UndoOutcome.POSTPONED):
+            return f"The undo waits for its turn{_and(data.error)}"
+        case events.UndoReported(outcome=UndoOutcome.HELD):
+            return f"The undo is held{_and(data.error)}"
+        case events.UndoReported(outcome=UndoOutcome.PRIOR_DOUBTED):
+            return f"Not undone, since the read before the action is in doubt{_and(data.error)}"
+        case events.UndoReported(outcome=UndoOutcome.SKIPPED, error=None) if is_look:
+            return "No other step is in the way on the resource"
+        case events.UndoReported():
+            parts = (_read(data.before), f"Undo {data.outcome}{_and(data.error)}", _read(data.after))
+            return "; ".join(part for part in parts if part)
+        case events.Confirmation(obstacle=str()) if is_look or data.seen == "unknown":
+            return f"Not read{_and(data.detail)}"
+        case events.Confirmation(looked=True, after_undo_of=str(older)) if is_look:
+            return f"The undo of step {older} may explain the last read"
+        case events.Confirmation(looked=True) if is_look:
+            return "No other step on the resource explains the last read"
+    if order is not None and order.purpose == Purpose.SNAPSHOT:
+        return f"Second snapshot after the action. {_read(data)}"
+    return _read(data)
+
+
 def _of_rollback(data: Payload) -> str | None:
     match data:
         case events.StepAbandoned():
@@ -85,15 +115,8 @@ def _of_rollback(data: Payload) -> str | None:
             return f"Worker {data.worker} holds the command"
         case events.CommandExpired():
             return "The command expired" + (" while no processor was running" if data.excused else "")
-        case events.UndoReported():
-            parts = (_read(data.before), f"Undo {data.outcome}{_and(data.error)}", _read(data.after))
-            return "; ".join(part for part in parts if part)
         case events.UndoResumed():
             return "The wait is over, so the undo goes on"
-        case events.Confirmation(obstacle=str(), seen="unknown"):
-            return f"Not read{_and(data.detail)}"
-        case events.Confirmation():
-            return _read(data)
         case events.Verdict():
             reason = f" ({data.reason})" if data.reason else ""
             return f"Verdict: {data.status}{reason}. {data.detail}"

@@ -17,7 +17,10 @@ from rollback_schemas.vocabulary import CaseReason, CaseStatus, Reversibility, R
 
 _GENERAL_ADVICE = {
     CaseReason.IRREVERSIBLE: "Find out what {action} did, and make up for it by hand.",
-    CaseReason.UNCONFIRMED: "Look at the real state. Undo {action} by hand if it still stands, or retry.",
+    CaseReason.UNCONFIRMED: (
+        "Look at the real system. If the change from {action} is not there, waive the case. "
+        "If it is, undo it by hand or retry."
+    ),
     CaseReason.UNDO_FAILED: "Fix what made the undo fail and retry, or undo {action} by hand.",
     CaseReason.CONFLICT: "Find out who else changed it, and agree on the state that it should have.",
     CaseReason.NO_HANDLER: "Start a worker that has {action}, or undo it by hand.",

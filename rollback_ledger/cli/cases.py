@@ -1,5 +1,6 @@
 """`cases`, and its subcommands."""
 
+import shlex
 import time
 from collections.abc import Callable, Iterator
 from datetime import datetime
@@ -14,10 +15,12 @@ from rollback_processors.case_search import CaseFilter, Showing, find_cases
 from rollback_schemas.cases import Case
 from rollback_schemas.errors import InvalidInput
 from rollback_schemas.limits import check_name
-from rollback_schemas.vocabulary import CaseReason, Reversibility
+from rollback_schemas.reports import Values
+from rollback_schemas.vocabulary import CaseReason, Method, Reversibility
 
 if TYPE_CHECKING:
     from rollback_ledger.casework import Casework
+    from rollback_processors.core import StepState
 
 commands = typer.Typer()
 cases = typer.Typer(help="Work the queue of steps that need a person.", no_args_is_help=True)
@@ -29,7 +32,7 @@ By = Annotated[str | None, typer.Option(metavar="NAME", help="Who is acting, for
 _CSV_COLUMNS = (
     *("id", "run_id", "step", "app", "action", "reversibility", "status", "reason", "detail", "failure"),
     *("next_steps", "args", "result", "in_doubt", "opened_at", "due_at", "overdue", "claimed_by"),
-    *("outcome", "closed_at", "closed_by", "note", "observed"),
+    *("outcome", "closed_at", "closed_by", "note", "observed", "differences"),
 )
 
 
@@ -83,10 +86,11 @@ def show(case_id: CaseId, url: Url = None, as_json: Json = False) -> None:
 
     with connect(url) as client:
         case = _as_of_now(find_case(client, case_id))
+        step = client.state(case.run_id).steps[case.step]
     if as_json:
         print_json(case)
     else:
-        for line in _describe(case):
+        for line in _describe(case, step):
             say(line)
 
 
@@ -135,12 +139,12 @@ def resolve(
 @cases.command()
 def waive(
     case_id: CaseId,
-    reason: Annotated[str, typer.Option(help="Why the step's effect may stay.")],
+    reason: Annotated[str, typer.Option(help="Why the step's effect may stay, or that it had none.")],
     url: Url = None,
     by: By = None,
     as_json: Json = False,
 ) -> None:
-    """Close a case and leave the step's effect as it is."""
+    """Close a case and leave things as they are: the step's effect may stay, or it had none."""
     _act(url, by, as_json, lambda work: work.waive(case_id, reason))
 
 
@@ -174,7 +178,7 @@ def _standing(case: Case) -> str:
     return ("open" if case.claimed_by is None else f"claimed by {case.claimed_by}") + (", overdue" * case.overdue)
 
 
-def _describe(case: Case) -> Iterator[str]:
+def _describe(case: Case, step: "StepState") -> Iterator[str]:
     yield f"Case {case.id} is {_standing(case)}."
     yield ""
     observed = case.observed
@@ -191,16 +195,41 @@ def _describe(case: Case) -> Iterator[str]:
         "Observed": observed and f"{observed.outcome} at {_local(observed.time)}. {observed.detail}".rstrip(),
     }
     yield from (f"{name + ':':<12}{value}" for name, value in facts.items() if value)
+    if case.values is not None:
+        yield from ("", *_evidence(case.values, step))
     if case.outcome is None:
         yield from ("", "Next steps:")
-        yield from (f"  {number}. {step}" for number, step in enumerate(case.next_steps, 1))
-        retrying = (
-            "" if case.reversibility is Reversibility.TRUE_SIDE_EFFECT else " Or try the undo again with `retry`."
-        )
-        yield f"Then close it with `cases resolve` or `waive`.{retrying}"
+        yield from (f"  {number}. {instruction}" for number, instruction in enumerate(case.next_steps, 1))
+        yield from _how_to_close(case, step)
     if case.comments:
         yield from ("", "Comments:")
         yield from (f"  {_local(comment.time)} {comment.by}: {comment.note}" for comment in case.comments)
+
+
+def _evidence(values: Values, step: "StepState") -> Iterator[str]:
+    is_snapshot = step.method is Method.SNAPSHOT
+    after = "expected" if step.intent.expected and not step.witnessed else "after"
+    for difference in values.differences:
+        yield f"At {difference.path}:" if difference.path else "The whole state:" if is_snapshot else "The probe:"
+        for name, label in {"before": "before", "after": after, "read": "last read"}.items():
+            text = getattr(difference, name)
+            if name == "after" and name in values.unknown and not step.witnessed:
+                text = "(never seen)"
+            yield f"  {label:<11}{text}"
+    if values.more_differences:
+        yield f"And {values.more_differences:,} more differences. Use --json for the whole values."
+
+
+def _how_to_close(case: Case, step: "StepState") -> Iterator[str]:
+    from rollback_processors.differences import was_never_seen
+
+    if was_never_seen(step):
+        yield "If the change is not there:"
+        yield f'  rollback-ledger cases waive {shlex.quote(case.id)} --reason "Checked: the change is not there"'
+        yield "If it was there and you undid it by hand, close it with `cases resolve`."
+        return
+    retrying = "" if case.reversibility is Reversibility.TRUE_SIDE_EFFECT else " Or try the undo again with `retry`."
+    yield f"Then close it with `cases resolve` or `waive`.{retrying}"
 
 
 def _csv_row(case: Case) -> list[object]:
@@ -209,8 +238,9 @@ def _csv_row(case: Case) -> list[object]:
         "args": _json(case.args),
         "result": None if case.result is None else _json(case.result),
         "observed": case.observed and case.observed.outcome,
+        "differences": case.values and " | ".join(case.values.lines),
     }
-    return [flattened.get(column, getattr(case, column)) for column in _CSV_COLUMNS]
+    return [flattened[column] if column in flattened else getattr(case, column) for column in _CSV_COLUMNS]
 
 
 def _json(value: object) -> str:

@@ -10,6 +10,7 @@ from pydantic import Field
 
 from rollback_processors.changes import Change
 from rollback_processors.core import StepState
+from rollback_processors.differences import was_never_seen
 from rollback_processors.views import evidence_of, last_read
 from rollback_schemas import events
 from rollback_schemas.base import Model
@@ -52,7 +53,7 @@ def note_order(orders: dict[int, Order], change: Change) -> None:
     )
     for before, step in change.steps():
         order = orders.get(step.number, Order())
-        if has_read:
+        if has_read and step.trail[-1] is change.event:  # An answer that met an obstacle is not evidence.
             order = order._replace(read=order.command)
         if isinstance(data, events.CommandIssued):
             order = order._replace(command=change.position)
@@ -80,6 +81,7 @@ def compare(step: StepState, order: Order, *, superseded: bool) -> Comparison:
 
 
 _Judgement = tuple[Agreement, str]
+_NEVER_SEEN = "No read has ever shown the change, so this one proves nothing."
 
 
 def _judge(step: StepState, read: Evidence | None, order: Order, superseded: bool) -> _Judgement:
@@ -123,6 +125,8 @@ def _judge_open_case(step: StepState, read: Evidence, superseded: bool) -> _Judg
     """The ledger claims no success here, but the reverse call or a withdrawn verdict may have."""
     if read.outcome == Seen.CHANGED:
         return Agreement.INCONCLUSIVE, "Someone else has changed it since."
+    if was_never_seen(step):
+        return Agreement.INCONCLUSIVE, _NEVER_SEEN
     if read.outcome == Seen.REVERSED:
         return Agreement.INCONCLUSIVE, "It reads as gone, but that is not confirmed. A retry can confirm it."
     reason = step.case.reason if step.case else None
@@ -146,6 +150,8 @@ def _judge_fresh_read(step: StepState, present: bool, seconds_later: float) -> _
             return Agreement.MATCH, "It is still gone."
         case StepStatus.REVERSED, True:
             return Agreement.MISMATCH, "It was confirmed as gone, and is back."
+        case StepStatus.COMPENSATED | StepStatus.WAIVED, False if was_never_seen(step):
+            return Agreement.INCONCLUSIVE, _NEVER_SEEN
         case StepStatus.COMPENSATED, False:
             return Agreement.MATCH, "The change is gone."
         case StepStatus.COMPENSATED, True:

@@ -5,7 +5,10 @@ from collections import Counter
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from rollback_ledger.server.histories import Histories
 from rollback_processors.store import Queries
+from rollback_processors.store.queries import HeldAction
+from rollback_processors.views import waiting_reason
 from rollback_schemas.base import utc
 from rollback_schemas.vocabulary import Reversibility
 
@@ -13,6 +16,7 @@ CONFIRM_BOUNDS = (0.1, 1, 5, 15, 60, 300, 900, 3600, 6 * 3600)
 """Seconds. One more bucket holds all that took longer."""
 
 _ACTIONS_SHOWN = 100
+_OUTAGES_SHOWN = 20
 
 
 @dataclass
@@ -75,3 +79,9 @@ def queue_size(queries: Queries) -> QueueSize:
     query = """SELECT count(*), count(CASE WHEN due_at <= ? THEN 1 END)
         FROM steps INDEXED BY open_cases WHERE status = 'needs_human'"""
     return QueueSize(*queries.select(query, time.time())[0])
+
+
+def held_actions(queries: Queries, histories: Histories) -> list[tuple[HeldAction, str | None]]:
+    """Those with the most held undos, each with its reason. An index has them, so they need not be a minute old."""
+    most_held = sorted(queries.outages(), key=lambda held: -held.steps)[:_OUTAGES_SHOWN]
+    return [(held, waiting_reason(histories.of(held.run_id).run.steps[held.number])) for held in most_held]

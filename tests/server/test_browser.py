@@ -6,6 +6,7 @@ from playwright.sync_api import expect, sync_playwright
 from rollback_ledger import Ledger
 from tests.support.helpdesk import Helpdesk, failing, outcome
 from tests.support.http import HttpRun, ok, secret_of, shipped_box
+from tests.support.scenes import conflict, never_seen
 from tests.support.tools import require
 from tests.support.waiting import PATIENCE
 
@@ -144,3 +145,18 @@ def test_untrusted_text_stays_text_and_fits_a_phone(server, visit):
         expect(page.locator("main")).to_contain_text(hostile)
         assert page.locator("main img").count() == 0
         assert page.evaluate("document.documentElement.scrollWidth") == 360, path
+
+
+def test_a_conflicts_values_fit_a_phone_and_a_change_that_never_showed_is_waived(server, visit):
+    conflict(server.url, owner="<img src=x>" + "W" * 300)
+    never_seen(server.url)
+    page = visit(server, "/case?id=edit:1", viewport={"width": 360, "height": 740})
+    expect(page.locator(".evidence .foreign")).to_contain_text("<img src=x>WWW")
+    page.get_by_text("Whole values").click()
+    expect(page.locator(".wholes pre").last).to_contain_text('"etag": 3')
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+    page.goto("/case?id=invite:1")
+    page.get_by_label("Note").fill("Zoe is not in the group.")
+    page.locator("button.primary").click()
+    expect(page.get_by_role("status")).to_contain_text("Case invite:1 is closed as waived.")

@@ -72,7 +72,7 @@ def resolve_case(case_id: StepId, body: Note, work: Work) -> Case:
 
 @router.post("/cases/{case_id}/waive")
 def waive_case(case_id: StepId, body: Reason, work: Work) -> Case:
-    """Close it and let the effect stand. Role: operator."""
+    """Close it and leave things as they are: the effect may stand, or there was none. Role: operator."""
     return work.waive(case_id, body.reason)
 
 

@@ -13,12 +13,13 @@ from rollback_ledger.server.console.rendering import render
 from rollback_ledger.server.console.visitors import Visitor
 from rollback_ledger.server.histories import History
 from rollback_ledger.server.listings import CaseFilter, Paging, RunFilter
-from rollback_ledger.server.overview import CONFIRM_BOUNDS
+from rollback_ledger.server.overview import CONFIRM_BOUNDS, held_actions
 from rollback_ledger.server.services import SOURCE, Services, Shared
 from rollback_processors.core import StepState, evolve
+from rollback_processors.differences import was_never_seen
 from rollback_processors.preview import preview_of
 from rollback_processors.timeline import Entry
-from rollback_processors.views import case_of
+from rollback_processors.views import case_of, waiting_reason
 from rollback_schemas.cases import Case
 from rollback_schemas.envelope import explain, wrap
 from rollback_schemas.errors import InvalidInput
@@ -45,6 +46,8 @@ class StepView(NamedTuple):
     case: Case | None
     can_check: bool
     can_retry: bool
+    never_seen: bool
+    waiting: str | None
 
 
 class Slice(NamedTuple):
@@ -119,7 +122,8 @@ def run(
 @router.get("/overview")
 def overview(request: Request, session: Visitor, services: Shared) -> Response:
     totals = services.overview.get(services.position(), _PATIENCE_SECONDS)
-    return _page(request, services, "overview.html", totals=totals, bounds=CONFIRM_BOUNDS)
+    held = held_actions(services.backend.queries, services.histories)
+    return _page(request, services, "overview.html", totals=totals, held=held, bounds=CONFIRM_BOUNDS)
 
 
 @router.get("/audit")
@@ -153,6 +157,8 @@ def _view(services: Services, history: History, step: StepState) -> StepView:
         case=case_of(run, step, step.case) if step.case else None,
         can_check=would_count(CheckRequested),
         can_retry=would_count(CaseRetried),
+        never_seen=was_never_seen(step),
+        waiting=waiting_reason(step),
     )
 
 

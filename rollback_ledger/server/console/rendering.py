@@ -21,6 +21,7 @@ from rollback_schemas.reports import printable
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _UNITS = ((86_400, "d"), (3_600, "h"), (60, "min"))
 _LONGEST_VALUE = 600
+_LONGEST_SNAPSHOT = 20_000
 
 
 def wants_page(request: Request) -> bool:
@@ -105,6 +106,7 @@ _TEMPLATES.filters.update(
     duration=_duration,
     relative=_relative,
     value=_value,
+    indented=lambda value: clip(json.dumps(value, ensure_ascii=False, indent=2), _LONGEST_SNAPSHOT),
     from_seconds=utc,
     in_utc=lambda moment, pattern="%Y-%m-%d %H:%M:%S UTC": moment.astimezone(UTC).strftime(pattern),
     words=lambda word: word.replace("_", " "),

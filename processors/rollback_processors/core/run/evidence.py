@@ -8,8 +8,8 @@ from rollback_schemas.snapshots import leaves, without
 from rollback_schemas.vocabulary import Doubt, Method, Obstacle, Reversibility, Seen
 
 _NEVER_SEEN = (
-    "No read ever showed this change, so none can show that it is gone. The undo was called all the same. Either the "
-    "action changed nothing, someone else has removed the change, or the {reader} looks in the wrong place. "
+    "No read ever showed this change, so the ledger cannot confirm that it is gone. Either the action changed nothing, "
+    "someone else has removed the change, or the {reader} looks in the wrong place. The undo was called all the same. "
     "Look at the real system, and if the change is not there, waive the case."
 )
 _RESULT_LOST = (
