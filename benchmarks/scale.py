@@ -63,7 +63,6 @@ def grow(template: Path, path: Path, runs: int) -> str:
             connection.executemany(
                 f"INSERT INTO main.{table} SELECT {', '.join(columns)} FROM template.{table}", copies
             )
-        connection.execute("UPDATE main.derived SET position = (SELECT max(position) FROM main.events)")
         connection.commit()
         connection.execute("PRAGMA main.journal_mode = WAL")
         return connection.execute("SELECT run_id FROM runs LIMIT 1 OFFSET ?", (runs // 2,)).fetchone()[0]

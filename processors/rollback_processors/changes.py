@@ -31,6 +31,10 @@ class Change(NamedTuple):
         for number in self.after.touched:
             yield self.before.steps.get(number), self.after.steps[number]
 
+    @property
+    def may_issue_commands(self) -> bool:
+        return type(self.event.data) is events.CommandIssued or self.before.importing
+
     def commands(self) -> Iterator[Command]:
         """Commands to send: new ones, and after an import those that history left open."""
         if self.after.importing:

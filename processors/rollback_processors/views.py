@@ -143,24 +143,24 @@ def evidence_of(step: StepState) -> list[Evidence]:
 
 
 def _evidence(event: Event) -> Iterator[Evidence]:
-    def fact(kind: str, outcome: str, detail: str | None) -> Evidence:
-        return Evidence(time=event.time, kind=kind, outcome=outcome, detail=detail or "")
-
-    match event.data:
-        case events.Intent(prior=str(prior), prior_error=error):
-            yield fact("prior", prior, error)
-        case events.Confirmation(seen=seen, detail=detail):
-            yield fact("read", seen, detail)
-        case events.UndoReported(before=before, outcome=outcome, error=error, after=after):
-            if before is not None:
-                yield fact("read", before.seen, before.detail)
-            yield fact("undo", outcome, error)
-            if after is not None:
-                yield fact("read", after.seen, after.detail)
-        case events.CommandExpired(excused=excused):
-            yield fact("expired", "excused" if excused else "unanswered", "A command's deadline passed.")
-        case events.Verdict(status=status, detail=detail):
-            yield fact("verdict", status, detail)
+    time, data = event.time, event.data
+    match data:
+        case events.Intent():
+            if data.prior is not None:
+                yield Evidence(time=time, kind="prior", outcome=data.prior, detail=data.prior_error or "")
+        case events.UndoReported():
+            if data.before is not None:
+                yield Evidence(time=time, kind="read", outcome=data.before.seen, detail=data.before.detail or "")
+            yield Evidence(time=time, kind="undo", outcome=data.outcome, detail=data.error or "")
+            if data.after is not None:
+                yield Evidence(time=time, kind="read", outcome=data.after.seen, detail=data.after.detail or "")
+        case events.Verdict():
+            yield Evidence(time=time, kind="verdict", outcome=data.status, detail=data.detail)
+        case events.Confirmation():
+            yield Evidence(time=time, kind="read", outcome=data.seen, detail=data.detail or "")
+        case events.CommandExpired():
+            outcome = "excused" if data.excused else "unanswered"
+            yield Evidence(time=time, kind="expired", outcome=outcome, detail="A command's deadline passed.")
 
 
 def _step_report(run: RunState, step: StepState) -> StepReport:

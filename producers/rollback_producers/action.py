@@ -70,23 +70,19 @@ class Action:
     def signature(self) -> inspect.Signature:
         return inspect.signature(self.function)
 
+    @property
+    def has_guard(self) -> bool:
+        return self.guard is not _no_guard
+
     @cached_property
     def undoes_without_blocking(self) -> bool:
         """Whether its commands can be carried out on an event loop."""
         handlers = filter(None, (self.undo, self.probe, self.snapshot))
-        return self.guard is _no_guard and all(map(inspect.iscoroutinefunction, handlers))
+        return not self.has_guard and all(map(inspect.iscoroutinefunction, handlers))
 
     def record_call(self, args: tuple[Any, ...], kwargs: dict[str, Any], secrets: set[str]) -> RecordedCall:
         """`secrets` has those that the run has met so far, and gets the ones in these arguments."""
-        try:
-            bound = self.signature.bind(*args, **kwargs)
-        except TypeError as error:
-            raise TypeError(f"{self.name}(): {error}") from None
-        bound.apply_defaults()
-        values = dict(bound.arguments)
-        if self._keywords_parameter is not None:
-            values.update(values.pop(self._keywords_parameter))
-
+        values = self._by_name(args, kwargs)
         recorded: dict[str, Any] = {}
         for name, value in values.items():
             if name in self.redact:
@@ -167,6 +163,24 @@ class Action:
             in_doubt=command.in_doubt,
             _site=site,
         )
+
+    def _by_name(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        if not kwargs and self._plain_parameters is not None and len(args) == len(self._plain_parameters):
+            return dict(zip(self._plain_parameters, args, strict=True))
+        try:
+            bound = self.signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise TypeError(f"{self.name}(): {error}") from None
+        bound.apply_defaults()
+        values = dict(bound.arguments)
+        if self._keywords_parameter is not None:
+            values.update(values.pop(self._keywords_parameter))
+        return values
+
+    @cached_property
+    def _plain_parameters(self) -> tuple[str, ...] | None:
+        parameters = self.signature.parameters
+        return tuple(parameters) if all(p.kind is p.POSITIONAL_OR_KEYWORD for p in parameters.values()) else None
 
     def _resource_of(self, values: dict[str, Any], recorded: dict[str, Any], secrets: set[str]) -> str | None:
         if self.resource is not None:

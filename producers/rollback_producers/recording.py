@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from functools import cached_property
 from hashlib import blake2b
 from typing import Any, TypeVar
@@ -89,20 +90,19 @@ class Recording:
 
         entering = None
         if self.call.resource is not None:
-            entrant = Entrant(
-                self.call.resource, self._lease.run_id, self.number, action.terms.settle, ENCLOSING_STEPS.get()
-            )
+            enclosing = ENCLOSING_STEPS.get()
+            entrant = Entrant(self.call.resource, self._lease.run_id, self.number, action.terms.settle, enclosing)
             entering = Entering(self._session, action, entrant, waits)
             await entering.queue(held)
         while True:
             approach = None if entering is None else await entering.approach()
-            observer = Observer(action, self.call, self.step, self._session.journal.resources, approach)
+            if action.reversibility is not Reversibility.FILE_STATE or not action.has_guard:
+                if await self._start(entering, approach, waits):
+                    return
+                continue
             with ExitStack() as guard:
-                if action.reversibility is Reversibility.FILE_STATE:
-                    guard.enter_context(action.guard(self.step))
-                await observer.read_before(waits)
-                if await self._start(observer, entering, approach, waits):
-                    self._observer, self.step = observer, observer.step
+                guard.enter_context(action.guard(self.step))
+                if await self._start(entering, approach, waits):
                     held.push(guard.pop_all())
                     return
 
@@ -150,11 +150,17 @@ class Recording:
         await self.raised(refusal, waits)
         raise refusal
 
-    async def _start(
-        self, observer: Observer, entering: Entering | None, approach: Approach | None, waits: Waits
-    ) -> bool:
-        """Record the intent. False if another step or an undo got to the resource in the meantime."""
-        intent = self._intent(StepStarted, turn=0 if approach is None else approach.turn, **observer.prior)
+    async def _start(self, entering: Entering | None, approach: Approach | None, waits: Waits) -> bool:
+        """Read the prior state and record the intent. False if another got to the resource in the meantime."""
+        prior: dict[str, Any] = {}
+        if self.action.method not in (Method.UNDO, Method.NONE):
+            step = self.step if self._observer is None else replace(self.step, before=None)
+            observer = self._observer = Observer(
+                self.action, self.call, step, self._session.journal.resources, approach
+            )
+            await observer.read_before(waits)
+            self.step, prior = observer.step, observer.prior
+        intent = self._intent(StepStarted, turn=0 if approach is None else approach.turn, **prior)
         try:
             await self._announce(intent, waits)
             if entering is not None and approach is not None and not await entering.is_admitted(approach):

@@ -34,7 +34,8 @@ class EmbeddedBackend(OnEmbeddedLog):
         super().__init__(EmbeddedLog(Store(database), self._clock, decides=decides))
         self.url = url
         self._log_lock = threading.Lock()
-        self._wake = threading.Condition(threading.Lock())
+        self._wake_lock = threading.Lock()
+        self._wake = threading.Condition(self._wake_lock)
         self._waiting: list[_Waiting] = []
         self._closed = False
         self._busy = False
@@ -47,11 +48,12 @@ class EmbeddedBackend(OnEmbeddedLog):
         body = encode(event)
         future: Future[Receipt] = Future()
         future.set_running_or_notify_cancel()
-        with self._wake:
+        with self._wake_lock:
             if self._closed:
                 raise LedgerUnavailable(f"The ledger {self.url} is closed. Use it inside its `with` block.")
             self._waiting.append((event, body, future))
-            self._wake.notify()
+            if len(self._waiting) == 1:
+                self._wake.notify()
         return future
 
     def serve(self, taker: Taker) -> None:

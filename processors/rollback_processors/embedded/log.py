@@ -87,7 +87,7 @@ class EmbeddedLog:
 
     def _hand_out(self, turn: Turn, scan: bool) -> list[Delivery]:
         batch = turn.batch
-        fresh = [command for change in batch.changes if change.after.sets.active for command in change.commands()]
+        fresh = [command for change in batch.changes if change.may_issue_commands for command in change.commands()]
         if not (fresh or scan):
             return []
         self.backlog = self.backlog and not scan

@@ -4,6 +4,11 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from queue import SimpleQueue
+from time import sleep
+
+_BUSY_CALLERS = 2
+_SECONDS_BETWEEN_BUSY_ROUNDS = 0.015
+"""A round costs the client as much as many events do, so under load the next one fills first."""
 
 
 class CatchingUp:
@@ -27,6 +32,8 @@ class CatchingUp:
             asked += [self._asked.get() for _ in range(self._asked.qsize())]
             if futures := [future for future in asked if future is not None]:
                 self._answer(futures)
+            if len(futures) >= _BUSY_CALLERS:
+                sleep(_SECONDS_BETWEEN_BUSY_ROUNDS)
             if None in asked:
                 return
 

@@ -168,7 +168,7 @@ class LedgerPartition(Partition):
             if turn.append(event, body).duplicate or record.offset < self._committed:
                 continue
             change = turn.batch.changes[-1]
-            if change.after.sets.active:
+            if change.may_issue_commands:
                 for command in change.commands():
                     self._emit(connection, record, layout.command(command, event, record))
             if change.after.failed:

@@ -24,7 +24,7 @@ _SECONDS_AFTER_A_BUG = 60.0
 class Entry:
     """A run's folded state, and what is known about its row."""
 
-    __slots__ = ("first_position", "refusals", "state", "timer_on_disk")
+    __slots__ = ("first_position", "refusals", "state", "step_rows", "timer_on_disk")
 
     def __init__(self, run_id: str) -> None:
         self.state = RunState(run_id)
@@ -32,6 +32,8 @@ class Entry:
         self.refusals: dict[tuple[str, str], str | None] = {}
         """By source and id, which is how CloudEvents tells duplicates."""
         self.timer_on_disk: float | None = None
+        self.step_rows: dict[int, tables.Row] = {}
+        """Those that this process wrote last."""
 
     def fold(self, position: int, event: Event, arrived_at: float, state: RunState | None = None) -> Change:
         before = self.state
@@ -131,18 +133,22 @@ class Batch:
         self._unflushed.setdefault(run_id, (self.state(run_id), set()))[1].add(number)
 
     def catch_up(self) -> None:
-        """Take in what other processes wrote, and derive what nobody has derived yet."""
+        """Take in what other processes wrote. Each derived its rows in the same transaction."""
         self.changed_elsewhere = True
-        folded: int = self.connection.execute("SELECT position FROM derived").fetchone()[0]
-        if not 0 <= folded - self.position <= _REPLAY_BATCH:
+        end = log.last_position(self.connection)
+        if not 0 <= end - self.position <= _REPLAY_BATCH:
             self._cache.clear()
         if self._cache:
             for position, run_id, arrived_at, body in log.read_after(self.connection, self.position, _REPLAY_BATCH):
-                if position <= folded and run_id in self._cache:
+                if run_id in self._cache:
                     self._cache[run_id].fold(position, decode_stored(body), arrived_at)
+                    self._cache[run_id].step_rows.clear()
             for entry in self._cache.values():
                 entry.timer_on_disk = None
-        self.position = folded
+        self.position = end
+
+    def derive_all(self) -> None:
+        """Fill empty tables from the whole log."""
         while rows := log.read_after(self.connection, self.position, _REPLAY_BATCH):
             for position, run_id, arrived_at, body in rows:
                 self._note(self._entry(run_id).fold(position, decode_stored(body), arrived_at))
@@ -163,24 +169,20 @@ class Batch:
             run = entry.state
             if run.phase is None:
                 continue
+            status = run.status
+            has_moved_on = run is not stored and status is not stored.status
             if run is not stored or run_id in self._timers:
                 timer = self._timers[run_id] if run_id in self._timers else _timer_before_planning(run)
-                if (
-                    run.status is not stored.status
-                    or run.agent is not stored.agent
-                    or not _covers(entry.timer_on_disk, timer)
-                ):
+                if has_moved_on or run.agent is not stored.agent or not _covers(entry.timer_on_disk, timer):
                     entry.timer_on_disk = timer
                     writes.put_run(entry.first_position, run, timer)
-            if run.status is not stored.status and run.status and run.status.settled and not run.sets.active:
+            if has_moved_on and status and status.settled and not run.sets.active:
                 self._finished.append(run_id)
             for number in numbers:
-                writes.put_step(stored, run, number, self._hidden)
+                writes.put_step(stored, run, number, entry.step_rows, self._hidden)
         log.append(self.connection, self._rows)
         writes.execute(self.connection)
         self.resources |= writes.resources
-        if self.changes:
-            self.connection.execute("UPDATE derived SET position = ?", (self.position,))
         for buffer in (self._rows, self._unflushed, self._timers, self._feed, self._hidden):
             buffer.clear()
 
@@ -202,9 +204,13 @@ class Batch:
         self.changes.append(change)
         self.touched[run.id] = None
         self._timers.pop(run.id, None)
-        self._unflushed.setdefault(run.id, (change.before, set()))[1].update(run.touched)
-        if run.touched and run.failed:
-            self._feed.extend((change.position, step.number, run.id, name) for name, step in change.changed_cases())
+        if run.id not in self._unflushed:
+            self._unflushed[run.id] = (change.before, set())
+        self._unflushed[run.id][1].update(run.touched)
+        for number in run.touched:
+            if run.steps[number].case is not None:
+                self._feed += [(change.position, step.number, run.id, name) for name, step in change.changed_cases()]
+                break
 
     def _entry(self, run_id: str) -> Entry:
         entry = self._cache.get(run_id)

@@ -56,7 +56,7 @@ class Store:
             with self.database.writing() as connection:
                 if not (only_if_outdated and tables.is_current(connection)):
                     tables.recreate(connection)
-                    Batch(connection, self._cache, 0).catch_up()
+                    Batch(connection, self._cache, 0).derive_all()
                 return log.last_position(connection)
         finally:
             self._forget()

@@ -17,7 +17,7 @@ DERIVED_VERSION = 4
 TABLES = ("derived", "runs", "steps", "commands", "case_feed")
 
 _SCHEMA = """
-CREATE TABLE derived (version INTEGER NOT NULL, position INTEGER NOT NULL);
+CREATE TABLE derived (version INTEGER NOT NULL);
 
 CREATE TABLE runs (
     position INTEGER PRIMARY KEY,  -- of the run's first event
@@ -90,6 +90,8 @@ CREATE TABLE case_feed (           -- the compensation queue: its key survives a
 
 Row = tuple[Any, ...]
 _NO_USE: Row = (None,) * 6
+_STAGE = 12
+"""Its place in a step's row."""
 
 _PUT_RUN = """INSERT INTO runs VALUES {rows} ON CONFLICT (position)
     DO UPDATE SET status = excluded.status, pause_key = excluded.pause_key, wake_at = excluded.wake_at"""
@@ -113,15 +115,19 @@ class Writes:
         pause_key = agent.pause_key if run.phase is RunStatus.PAUSED else None
         self.runs.append((position, run.id, agent.app, str(run.status), agent.started_at, pause_key, wake_at))
 
-    def put_step(self, stored: RunState, run: RunState, number: int, hidden_until: dict[str, float]) -> None:
+    def put_step(
+        self, stored: RunState, run: RunState, number: int, rows: dict[int, Row], hidden_until: dict[str, float]
+    ) -> None:
+        """`rows` has some of the run's stored step rows, and is kept up to date."""
         step, earlier = run.steps[number], stored.steps.get(number)
-        row = _step_row(run, step)
-        if earlier is None or row != _step_row(stored, earlier):
+        stored_row = None if earlier is None else rows.get(number) or _step_row(stored, earlier)
+        row = rows[number] = _step_row(run, step)
+        if row != stored_row:
             self.steps.append(row)
-            if step.intent.resource is not None and not step.in_flight:
+            if step.intent.resource is not None and _may_let_another_go(row, stored_row):
                 self.resources.add(step.intent.resource)
-        command = _command_row(run, step)
-        earlier_command = None if earlier is None else _command_row(stored, earlier)
+        command = None if step.command is None else _command_row(run, step)
+        earlier_command = None if earlier is None or earlier.command is None else _command_row(stored, earlier)
         if command is None or step.command is None:
             if earlier_command is not None:
                 self.closed_commands.append((run.id, number))
@@ -135,7 +141,8 @@ class Writes:
             ("INSERT OR REPLACE INTO commands VALUES {rows}", self.commands),
             ("INSERT INTO case_feed VALUES {rows}", self.feed),
         ):
-            execute_for_rows(connection, statement, rows)
+            if rows:
+                execute_for_rows(connection, statement, rows)
         if self.closed_commands:
             connection.executemany("DELETE FROM commands WHERE run_id = ? AND number = ?", self.closed_commands)
 
@@ -154,7 +161,12 @@ def recreate(connection: sqlite3.Connection) -> None:
     # Not executescript, which would commit the surrounding transaction.
     for statement in _SCHEMA.split(";\n"):
         connection.execute(statement)
-    connection.execute("INSERT INTO derived VALUES (?, 0)", (DERIVED_VERSION,))
+    connection.execute("INSERT INTO derived VALUES (?)", (DERIVED_VERSION,))
+
+
+def _may_let_another_go(row: Row, stored_row: Row | None) -> bool:
+    was_waiting = stored_row is not None and stored_row[_STAGE] == Stage.WAITING
+    return was_waiting or row[_STAGE] not in (Stage.HOLDING, Stage.QUEUED, Stage.UNDOING)
 
 
 def _step_row(run: RunState, step: StepState) -> Row:

@@ -101,7 +101,8 @@ class Job:
                     # The action holds the same locks, so a slow action and its undo never overlap.
                     with host.timed():
                         held.callback(await self._port.site.lock_step(command.step_id, host.waits.sleep))
-                        held.enter_context(self.action.guard(self.action.step_for(command, self._port.site)))
+                        if self.action.has_guard:
+                            held.enter_context(self.action.guard(self.action.step_for(command, self._port.site)))
                 if command.purpose != Purpose.ROLLBACK:
                     return await self._observe(host)
                 if command.kind == CommandKind.PROBE:

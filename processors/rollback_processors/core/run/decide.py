@@ -19,6 +19,7 @@ from rollback_schemas.vocabulary import CaseReason, CommandKind, Method, Purpose
 
 SOURCE = "rollback-ledger/processor"
 
+_TIME = (float, int)
 _Rule = Callable[[RunState, Moment], Iterator[Next]]
 
 
@@ -35,12 +36,14 @@ class Plan(NamedTuple):
 
 
 def decide(run: RunState, moment: Moment) -> Plan:
+    if run.phase is RunStatus.RUNNING and not run.sets.active and (due := _run_deadline(run, moment)[0]) > moment.now:
+        return Plan((), (), NEVER if run.importing else due)  # The commonest case by far.
     decisions: list[Event] = []
     states: list[RunState] = []
     while True:
         wake_at, decided = NEVER, len(decisions)
         for due in _agenda(run, moment):
-            if isinstance(due, float | int):
+            if isinstance(due, _TIME):
                 wake_at = min(wake_at, due)
                 continue
             event = _as_event(run, due, moment)
@@ -79,20 +82,24 @@ def _agenda(run: RunState, moment: Moment) -> Iterator[Next]:
             continue
         decided = False
         for due in rule(run, moment):
-            decided = decided or not isinstance(due, float | int)
+            decided = decided or not isinstance(due, _TIME)
             yield due
         if decided:
             return
 
 
 def _run_deadlines(run: RunState, moment: Moment) -> Iterator[Next]:
+    deadline, name = _run_deadline(run, moment)
+    yield events.RunExpired(deadline=name) if moment.now >= deadline else deadline
+
+
+def _run_deadline(run: RunState, moment: Moment) -> tuple[float, str]:
     agent = run.agent
     if run.phase is RunStatus.PAUSED:
         silence = (agent.paused_until - moment.wall_lead, "pause")
     else:
         silence = (max(run.heard_at + agent.lease, moment.deadlines_from), "lease")
-    deadline, name = min(silence, (agent.started_at + agent.timeout - moment.wall_lead, "timeout"))
-    yield events.RunExpired(deadline=name) if moment.now >= deadline else deadline
+    return min(silence, (agent.started_at + agent.timeout - moment.wall_lead, "timeout"))
 
 
 def _true_side_effects(run: RunState, moment: Moment) -> Iterator[Next]:

@@ -109,7 +109,11 @@ def _next_for_external(step: StepState, series: Series, called_at: float | None,
     if confirming and series.spans_settle:
         return _confirmed(step, series)
     if series.seen is Seen.CHANGED and series.spans_settle and not may_be_hidden:
-        return hand_over(step, CaseReason.CONFLICT, "Someone else has changed it since, so it was left alone.")
+        if step.method is Method.SNAPSHOT and not step.after:
+            detail = "It has changed, but what the action left was not recorded, so the change may be anyone's."
+        else:
+            detail = "Someone else has changed it since, so it was left alone."
+        return hand_over(step, CaseReason.CONFLICT, detail)
     if may_be_hidden and (
         (series.seen is Seen.CHANGED and series.spans_settle) or (series.seen is Seen.REVERSED and step.calls > 0)
     ):
