@@ -5,7 +5,7 @@ INSTALLED := .venv/.installed
 # The tests start hundreds of processes, and each would compile its imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test lint format demo kafka schemas simulate chaos bench bench-scale lock
+.PHONY: test check lint format demo kafka schemas simulate chaos bench bench-crowds bench-scale replay-bfcl lock
 
 test: lint
 	$(BIN)/pytest -n 3 --dist loadfile
@@ -39,6 +39,9 @@ chaos: $(INSTALLED)
 bench: $(INSTALLED) .venv-peers/.installed
 	$(BIN)/python -m benchmarks.speed .venv-peers/bin/python
 
+bench-crowds: $(INSTALLED)
+	$(BIN)/python -m benchmarks.crowds
+
 bench-scale: $(INSTALLED)
 	$(BIN)/python -m benchmarks.scale
 
@@ -47,7 +50,6 @@ bench-scale: $(INSTALLED)
 	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv-peers/bin/python --group bench
 	touch $@
 
-.PHONY: replay-bfcl
 replay-bfcl: $(INSTALLED) .venv-bfcl/.installed
 	$(BIN)/python -m tests.replay .venv-bfcl
 

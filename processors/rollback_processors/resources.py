@@ -4,6 +4,7 @@ import threading
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
+from operator import itemgetter
 from typing import NamedTuple
 
 from rollback_processors.core import RunState, StepState
@@ -17,10 +18,11 @@ from rollback_processors.views import command_of
 from rollback_schemas.commands import Command
 from rollback_schemas.envelope import Event, wrap
 from rollback_schemas.events import UndoResumed
-from rollback_schemas.resources import Admission, Approach, Entrant, Prior, PriorRead
-from rollback_schemas.vocabulary import Method, Obstacle, Seen, UndoOutcome
+from rollback_schemas.resources import Admission, Approach, Entrant, Prior, PriorRead, Write
+from rollback_schemas.vocabulary import Obstacle, Seen, UndoOutcome
 
 _SOURCE = "rollback-ledger/resources"
+_REMEMBERED_WRITES = 256
 _SURELY_SETTLED_SECONDS = 86_400.0
 """A new copy of the log takes all history for just arrived. No wall clock is trusted to be closer than this."""
 
@@ -54,6 +56,7 @@ class Resources:
         self._engine = engine
         self._waiters: dict[Future[None], str] = {}
         self._lock = threading.Lock()
+        self._writes: dict[Use, tuple[float, Write]] = {}
 
     @property
     def has_waiters(self) -> bool:
@@ -66,9 +69,8 @@ class Resources:
             return approach
         clock = self._engine.clock
         long_ago = clock.machine.now() - entrant.settle - _SURELY_SETTLED_SECONDS
-        writers = ((use, self._step(use)[1]) for use in holding.recent_writers(entrant, uses, clock.now()))
-        recent = (priors.write_of(use.run_id, step) for use, step in writers if _time_of_last_write(step) > long_ago)
-        return approach._replace(recent_writes=tuple(recent))
+        writes = self._writes_of(holding.recent_writers(entrant, uses, clock.now()))
+        return approach._replace(recent_writes=tuple(write for time, write in writes if time > long_ago))
 
     def prior(self, read: PriorRead, approached: Approach) -> Prior:
         return priors.prior_from_record(read, approached.recent_writes)
@@ -151,20 +153,28 @@ class Resources:
 
     def _doubt_about_prior(self, run: RunState, step: StepState, ours: Use) -> str | None:
         """For an agent that did not ask before it acted. Only the agents' own clocks can now tell what was recent."""
-        intent, began = step.intent, step.trail[0].time.timestamp()
-        if intent.prior is None:
+        if step.intent.prior is None:
             return None
-        earlier = []
-        for use in self._queries.uses_up_to(intent.resource or "", ours.turn):
-            if use[:2] != ours[:2] and use.wrote_at is not None:
-                other = self._step(use)[1]
-                time = _time_of_last_write(other)
-                if other.trail[0].time.timestamp() < began and holding.may_not_show_yet(use, ours.settle, time, began):
-                    earlier.append((use.turn, time, priors.write_of(use.run_id, other)))
-        before = (intent.before,) if step.method is Method.SNAPSHOT else ()
-        read = PriorRead(Prior(intent.prior, before), run.id, intent.action, intent.args, frozenset(intent.args))
-        prior = priors.prior_from_record(read, [write for *_, write in sorted(earlier, key=lambda each: each[:2])])
-        return None if prior.usable and prior.before == before else prior.cause or None
+        began = step.trail[0].time.timestamp()
+        uses = self._queries.uses_up_to(step.intent.resource or "", ours.turn)
+        uses = [use for use in uses if use[:2] != ours[:2] and use.wrote_at is not None and ours.settle]
+        recent = [
+            (use.turn, time, write)
+            for use, (time, write) in zip(uses, self._writes_of(uses), strict=True)
+            if (use.turn < ours.turn or time < began) and holding.may_not_show_yet(use, ours.settle, time, began)
+        ]
+        return priors.doubt_in_hindsight(run.id, step, [write for *_, write in sorted(recent, key=itemgetter(0, 1))])
+
+    def _writes_of(self, uses: list[Use]) -> list[tuple[float, Write]]:
+        """Each with its time. On a busy resource, every step asks about nearly the same ones."""
+        if len(self._writes) > _REMEMBERED_WRITES:
+            self._writes = {}
+        known, runs = self._writes, dict[str, RunState]()
+        for use in uses:
+            if use not in known:
+                runs[use.run_id], step = self._step(use, runs.get(use.run_id))
+                known[use] = _time_of_last_write(step), priors.write_of(use.run_id, step)
+        return [known[use] for use in uses]
 
     def _uses_around(self, resource: str, ours: Use) -> list[Use]:
         uses = self._queries.uses(resource, ours.run_id)
@@ -179,8 +189,8 @@ class Resources:
             run = self._queries.state(command.run_id)
         return run, run.steps[command.step]
 
-    def _step(self, use: Use) -> tuple[RunState, StepState]:
-        run = self._engine.store.cached(use.run_id)
+    def _step(self, use: Use, at_hand: RunState | None = None) -> tuple[RunState, StepState]:
+        run = at_hand or self._engine.store.cached(use.run_id)
         if run is None or use.number not in run.steps or use_of(run, run.steps[use.number]) != use:
             run = self._queries.state(use.run_id)
         return run, run.steps[use.number]

@@ -38,6 +38,7 @@ class Write(NamedTuple):
     """The snapshot that it left behind, if that is known."""
     replaced: tuple[Any, ...]
     """Snapshots that a read which misses it would show."""
+    prior_is_known: bool = True
 
 
 class Approach(NamedTuple):

@@ -50,7 +50,7 @@ def lag(kafka):
 async def test_an_error_in_the_agent_ends_the_processor_and_loses_nothing(kafka, monkeypatch, tmp_path):
     ship_and_fail(kafka.create_topics(partitions=1))
     with monkeypatch.context() as broken:
-        broken.setattr(LedgerPartition, "_fold", lambda self, batch, records, now: records and 1 / 0)
+        broken.setattr(LedgerPartition, "_fold", lambda self, turn, records: records and 1 / 0)
         async with running(kafka) as task:
             with pytest.raises(ZeroDivisionError):
                 await task

@@ -172,13 +172,13 @@ class Queries:
         return [resource for (resource,) in self.select(query, app)]
 
     def held_undos(self, app: str) -> list[Need]:
-        query = """SELECT run_id, number, 'undo', action, reversibility, method, site
-            FROM steps INDEXED BY waiting_undos WHERE waits_for = 'outage' AND app = ?"""
+        query = """SELECT run_id, number, waits_for, action, reversibility, method, site
+            FROM steps INDEXED BY waiting_undos WHERE waits_for IN ('undo', 'probe') AND app = ?"""
         return [Need(*row) for row in self.select(query, app)]
 
     def outages(self) -> list[HeldAction]:
         query = """SELECT app, action, count(*), run_id, number FROM steps INDEXED BY waiting_undos
-            WHERE waits_for = 'outage' GROUP BY app, action"""
+            WHERE waits_for IN ('undo', 'probe') GROUP BY app, action"""
         return [HeldAction(*row) for row in self.select(query)]
 
     def events(self, after: int = 0) -> Iterator[log.Row]:

@@ -49,7 +49,7 @@ CREATE TABLE steps (
     settle REAL,
     wrote_at REAL,
     undone_after_turn INTEGER,
-    waits_for TEXT,                -- turn or outage
+    waits_for TEXT,                -- its turn, or in an outage the kind of command that is held
     reason TEXT,                   -- this and the rest describe the step's case, if it has had one
     opened_at REAL,
     due_at REAL,
@@ -176,7 +176,7 @@ def _step_row(run: RunState, step: StepState) -> Row:
         _, _, turn, stage, *rest = use_of(run, step)
         use, waits_for = (intent.resource, turn, str(stage), *rest), "turn" if stage is Stage.WAITING else None
     if step.status is StepStatus.REVERSING and isinstance(step.round.phase, Held):
-        waits_for = "outage"
+        waits_for = str(step.round.phase.command_kind)
     row = (
         run.id,
         intent.step,

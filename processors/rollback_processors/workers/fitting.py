@@ -3,6 +3,7 @@
 import uuid
 from collections.abc import Iterable
 from itertools import groupby
+from operator import attrgetter
 
 from rollback_processors.backend import Backend
 from rollback_processors.resources import Resources
@@ -59,8 +60,8 @@ class Fitting:
         # Whoever ended a turn has woken the next, unless it died first.
         offers += self._backend.resources.turns_that_have_come(queries.resources_waited_for(self.app))
         self._outages.has_ended = False
-        for action, held in groupby(filter(self.fits, queries.held_undos(self.app)), lambda need: need.action):
-            resumed = self._outages.to_resume(action, list(held))
+        for _, held in groupby(filter(self.fits, queries.held_undos(self.app)), attrgetter("kind", "action")):
+            resumed = self._outages.to_resume(list(held))
             offers += [event(need.run_id, UndoResumed(step=need.number)) for need in resumed]
         return offers
 

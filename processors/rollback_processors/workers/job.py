@@ -203,7 +203,10 @@ class Job:
         oldest, newest = sight.undone_since[0], sight.undone_since[-1]
         action = self._port.action_for(oldest)
         if action is not None and oldest.method in _READS and _can_run_beside(action, self.action):
-            seen = (await self._read_with(action, oldest, host)).seen
+            try:
+                seen: str | None = (await self._read_with(action, oldest, host)).seen
+            except Exception:
+                seen = UNKNOWN
         else:
             seen = None
         if seen != Seen.REVERSED and seen != UNKNOWN:
@@ -214,22 +217,22 @@ class Job:
 
     async def _read(self, host: Host, *, near_secrets: bool = False) -> Reading:
         command = self.command.model_copy(update={"secrets": True}) if near_secrets else self.command
-        self._is_reading = True
-        reading = await self._read_with(self.action, command, host)
+        self._is_reading, error = True, None
+        try:
+            reading = await self._read_with(self.action, command, host)
+        except Exception as failure:
+            reading = error = failed_reading(failure)
         self._is_reading = False
         if not self.has_read:
-            self.has_read, self.read_error = True, reading if reading.seen == UNKNOWN else None
+            self.has_read, self.read_error = True, error
         return reading
 
     async def _read_with(self, action: Action, command: Command, host: Host) -> Reading:
         probes = command.method == Method.PROBE
-        try:
-            step = self._step(action, command)
-            with host.timed():
-                found = await _call(_required(action.probe if probes else action.snapshot, command), step, host)
-            reading = reading_from_probe(found) if probes else reading_from_snapshot(action, command, found)
-        except Exception as error:
-            return failed_reading(error)
+        step = self._step(action, command)
+        with host.timed():
+            found = await _call(_required(action.probe if probes else action.snapshot, command), step, host)
+        reading = reading_from_probe(found) if probes else reading_from_snapshot(action, command, found)
         return reading.model_copy(update={"needs_result": _went_by_lost_result(step)}) if command.in_doubt else reading
 
     def _step(self, action: Action, command: Command) -> Step:

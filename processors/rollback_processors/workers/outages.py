@@ -60,10 +60,10 @@ class Outages:
             in_outage = self._note(job, _UNDOS, (answer.error or "", answer.retry_after) if failed else None)
         return answer.model_copy(update={"in_outage": True}) if in_outage else answer
 
-    def to_resume(self, action: str, held: Sequence[Need]) -> Sequence[Need]:
-        """All of them if the action works, and otherwise one for each trial."""
+    def to_resume(self, held: Sequence[Need]) -> Sequence[Need]:
+        """Of one action's commands of one kind: all if it works, and otherwise one for each trial."""
         with self._lock:
-            outages = list(self._on(action, with_undos=True).values())
+            outages = list(self._on(held[0].action, with_undos=held[0].kind == CommandKind.UNDO).values())
         if not outages:
             return held
         if any(outage.holds(self._clock.monotonic()) for outage in outages):

@@ -22,7 +22,9 @@ def write_of(run_id: str, step: StepState) -> Write:
     else:
         left, replaced = (step.after[-1:] if stands and not provisional else ()), before
     has_result = step.finish is not None and step.finish.result is not None
-    return Write(step_id(run_id, step.number), run_id, intent.action, intent.args, stands, has_result, left, replaced)
+    prior_is_known = intent.prior in (None, Seen.REVERSED)
+    who = (step_id(run_id, step.number), run_id, intent.action, intent.args)
+    return Write(*who, stands, has_result, left, replaced, prior_is_known)
 
 
 def prior_from_record(read: PriorRead, recent: Sequence[Write]) -> Prior:
@@ -52,14 +54,27 @@ def prior_from_record(read: PriorRead, recent: Sequence[Write]) -> Prior:
             return prior
         if last.stands and last.run_id == read.run_id:
             return Prior(Seen.APPLIED)
-    foreign = [write for write in recent if write.run_id != read.run_id]
-    return _doubted(prior, (foreign or recent)[-1], read, usable=not foreign and prior.seen != Seen.APPLIED)
+    unchecked = [write for write in recent if write.run_id != read.run_id or not write.prior_is_known]
+    return _doubted(prior, (unchecked or recent)[-1], read, usable=not unchecked and prior.seen != Seen.APPLIED)
+
+
+def doubt_in_hindsight(run_id: str, step: StepState, recent: Sequence[Write]) -> str | None:
+    """For a step that was recorded with its read unchecked, which it is too late to correct."""
+    intent = step.intent
+    as_read = Prior(intent.prior, (intent.before,) if step.method is Method.SNAPSHOT else ())
+    read = PriorRead(as_read, run_id, intent.action, intent.args, frozenset(intent.args), intent.ignore)
+    prior = prior_from_record(read, recent)
+    was_corrected = prior.before != as_read.before and (prior.doubt is not None or intent.prior == Seen.APPLIED)
+    return prior.cause or _cause(recent[-1]) if was_corrected or not prior.usable else None
+
+
+def _cause(write: Write) -> str:
+    return f"Step {write.step_id} had written to the same resource less than `settle` before, which a read can miss."
 
 
 def _doubted(prior: Prior, write: Write, read: PriorRead, *, usable: bool) -> Prior:
     doubt = Doubt.OWN_RUN if write.run_id == read.run_id else Doubt.OTHER_RUN
-    cause = f"Step {write.step_id} had written to the same resource less than `settle` before, which a read can miss."
-    return Prior(prior.seen, prior.before, doubt, cause, usable)
+    return Prior(prior.seen, prior.before, doubt, _cause(write), usable)
 
 
 def _read_the_same(read: PriorRead, write: Write) -> bool:

@@ -36,8 +36,10 @@ class Plan(NamedTuple):
 
 
 def decide(run: RunState, moment: Moment) -> Plan:
-    if run.phase is RunStatus.RUNNING and not run.sets.active and (due := _run_deadline(run, moment)[0]) > moment.now:
-        return Plan((), (), NEVER if run.importing else due)  # The commonest case by far.
+    if run.phase is RunStatus.RUNNING and not (run.sets.active or run.importing):
+        deadline, _ = _run_deadline(run, moment)
+        if moment.now < deadline:
+            return Plan((), (), deadline)  # The commonest case by far.
     decisions: list[Event] = []
     states: list[RunState] = []
     while True:

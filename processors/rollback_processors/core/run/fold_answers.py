@@ -36,7 +36,7 @@ def after_report(
 ) -> StepState:
     match outcome:
         case UndoOutcome.HELD:
-            return _held(step, report.error, at)
+            return _held(step, CommandKind.UNDO, report.error, at)
         case UndoOutcome.POSTPONED:
             return _postponed(step, command, report, at)
         case UndoOutcome.CONFLICT:
@@ -67,7 +67,7 @@ def after_confirmation(
             return _in(step, NoWorker(order.kind))
         return _after_read(step, _NO_READING, order, at, went_unanswered=True)
     if answer.obstacle == Obstacle.OUTAGE:
-        return _held(step, answer.detail, at)
+        return _held(step, CommandKind.PROBE, answer.detail, at)
     return _after_read(_with_witness(step, answer), answer, order, at)
 
 
@@ -118,8 +118,8 @@ def _postponed(step: StepState, command: OpenCommand, report: events.UndoReporte
     return replace(step, round=replace(step.round, phase=waiting, has_turn=False, deadline=NEVER, waiting_since=since))
 
 
-def _held(step: StepState, reason: str | None, at: float) -> StepState:
-    return _in(step, Held(step.round.phase, reason or "The action has an outage.", _ask_again_at(at)))
+def _held(step: StepState, kind: CommandKind, reason: str | None, at: float) -> StepState:
+    return _in(step, Held(step.round.phase, kind, reason or "The action has an outage.", _ask_again_at(at)))
 
 
 def _ask_again_at(at: float) -> float:

@@ -65,6 +65,7 @@ class Held(Struct, frozen=True, gc=False):
     """The action has an outage."""
 
     interrupted: "Phase"
+    command_kind: str
     reason: str
     ask_again_at: float
 
