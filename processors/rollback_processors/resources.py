@@ -11,7 +11,6 @@ from rollback_processors.core import RunState, StepState
 from rollback_processors.core.resource import holding, priors, turns, watches
 from rollback_processors.core.resource.uses import Stage, Use, use_of
 from rollback_processors.core.run.phases import WaitingForTurn
-from rollback_processors.core.run.state import OpenCommand
 from rollback_processors.engine import Engine
 from rollback_processors.store import Queries
 from rollback_processors.views import command_of
@@ -105,10 +104,10 @@ class Resources:
         older = self._queries.undone_since(resource, ours)
         if not older:
             return Sight(history=history)
-        explains = any(turns.may_be_opposites(self._step(use)[1], step) for use in older[:1] + older[1:][-1:])
+        explains = any(turns.may_be_opposites(self._step(use)[1], step) for use in _ends(older))
         reversed_since = [use for use in older if use.stage == Stage.REVERSED]
-        ends = map(self._step, reversed_since[:1] + reversed_since[1:][-1:])
-        reads = tuple(command_of(other, its, _as_open(command, step)) for other, its in ends)
+        ends = map(self._step, _ends(reversed_since))
+        reads = tuple(command_of(other, its, step.command) for other, its in ends if step.command is not None)
         return Sight(history=history, after_undo_of=older[0].id if explains else None, undone_since=reads)
 
     def wake_agents(self, resources: Iterable[str] | None) -> None:
@@ -145,7 +144,7 @@ class Resources:
             return UndoClearance(last_turn)  # There is nothing to undo.
         is_reopened = step.case is not None or step.result_came_late
         older = self._queries.undone_since(resource, ours) if is_reopened else []
-        found = turns.obstruction(ours, step, uses, [self._step(use)[1] for use in older[:1] + older[1:][-1:]])
+        found = turns.obstruction(ours, step, uses, [self._step(use)[1] for use in _ends(older)])
         if found is None:
             return UndoClearance(last_turn)
         near_secrets = found.outcome is UndoOutcome.CONFLICT and self._step(found.by)[0].has_secrets
@@ -200,7 +199,5 @@ def _time_of_last_write(step: StepState) -> float:
     return max(step.finish_time, step.trail[-1].time.timestamp() if step.calls or step.finish is None else 0.0)
 
 
-def _as_open(command: Command, step: StepState) -> OpenCommand:
-    if step.command is None:
-        raise LookupError(f"The command {command.id} is no longer open.")
-    return step.command
+def _ends(uses: list[Use]) -> list[Use]:
+    return uses[:1] + uses[1:][-1:]

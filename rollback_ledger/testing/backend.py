@@ -13,7 +13,8 @@ from rollback_processors.core.run.state import NEVER
 from rollback_processors.embedded import EmbeddedLog, OnEmbeddedLog
 from rollback_processors.store import Store
 from rollback_processors.workers.fitting import Fitting
-from rollback_processors.workers.job import Abandoned, Answer, Job
+from rollback_processors.workers.job import Answer, Job
+from rollback_processors.workers.ports import Abandoned
 from rollback_producers.catalog import Catalog
 from rollback_producers.clock import Clock
 from rollback_producers.journal import Receipt

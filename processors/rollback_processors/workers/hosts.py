@@ -11,7 +11,8 @@ from time import monotonic
 from typing import Any
 
 from rollback_processors.core.run.state import NEVER
-from rollback_processors.workers.job import Abandoned, Job
+from rollback_processors.workers.job import Job
+from rollback_processors.workers.ports import Abandoned
 from rollback_producers.threads import HandlerThreads
 from rollback_producers.waiting import Waits, complete
 from rollback_schemas.envelope import Event

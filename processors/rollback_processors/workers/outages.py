@@ -50,12 +50,12 @@ class Outages:
         if job.command.purpose != Purpose.ROLLBACK:
             return answer
         in_outage = False
-        if job.has_read:
-            error = job.read_error
+        if job.handlers.has_read:
+            error = job.handlers.first_read_error
             in_outage = self._note(job, _READS, None if error is None else (error.detail or "", error.retry_after))
         if not isinstance(answer, UndoReported):
             return answer
-        if job.is_calling:
+        if job.handlers.has_called_undo:
             failed = answer.outcome in (UndoOutcome.RAISED, UndoOutcome.TIMED_OUT)
             in_outage = self._note(job, _UNDOS, (answer.error or "", answer.retry_after) if failed else None)
         return answer.model_copy(update={"in_outage": True}) if in_outage else answer

@@ -14,17 +14,17 @@ from rollback_schemas.vocabulary import Purpose, Seen
 _ROOM_FOR_THE_REST = 64 * 1024
 
 
-def reading_from_snapshot(action: Action, command: Command, snapshot: Any) -> Reading:
+def reading_from_snapshot(action: Action, command: Command, snapshot: Any, *, masked: bool) -> Reading:
     value = action.record_snapshot(snapshot)
     seen = action.compare(value, command.before, command.expected, command.ignore)
     if seen is not Seen.CHANGED:
         return Reading(seen=seen)
     is_for_record = command.purpose == Purpose.SNAPSHOT
-    if command.secrets and not action.verifies_itself:
-        masked = mask_unknown(value, (command.before, command.expected, command.args, command.result))
-        if is_for_record and not action.same_snapshot(masked, value, command.ignore):
+    if masked and not action.verifies_itself:
+        safe = mask_unknown(value, (command.before, command.expected, command.args, command.result))
+        if is_for_record and not action.same_snapshot(safe, value, command.ignore):
             return Reading(seen=seen, detail="It may hold a secret, so it was not recorded.")
-        value = masked
+        value = safe
     # An undo's report can hold two.
     if len(to_json(value)) > (MAX_EVENT_BYTES - _ROOM_FOR_THE_REST) // (1 if is_for_record else 2):
         return Reading(seen=seen, detail="It is too large to record.")

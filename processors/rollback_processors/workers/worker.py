@@ -13,7 +13,8 @@ from rollback_processors.backend import Backend
 from rollback_processors.core.run.state import NEVER
 from rollback_processors.workers.fitting import Fitting
 from rollback_processors.workers.hosts import OnLoop, OnThread, Running
-from rollback_processors.workers.job import Abandoned, Answer
+from rollback_processors.workers.job import Answer
+from rollback_processors.workers.ports import Abandoned
 from rollback_producers.catalog import Catalog
 from rollback_producers.journal import Author, Receipt
 from rollback_producers.site import Site

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from rollback_processors.core.resource.uses import ROLLING_BACK, Stage, Use
-from rollback_schemas.vocabulary import Obstacle
+from rollback_schemas.commands import Command
+from rollback_schemas.vocabulary import UNKNOWN, Method, Obstacle, Seen
 
 
 def obstacle_to_reading(ours: Use, uses: Sequence[Use]) -> tuple[Obstacle, str] | None:
@@ -23,6 +24,21 @@ def obstacle_to_reading(ours: Use, uses: Sequence[Use]) -> tuple[Obstacle, str] 
 
 def newer_step_undone(ours: Use, uses: Sequence[Use]) -> Use | None:
     return next((use for use in uses if use.turn > ours.turn and use.undone_after_turn is not None), None)
+
+
+def older_step_to_check(undone_since: Sequence[Command], oldest_reads: str | None) -> Command | None:
+    """A step's undo, landing late, would bring back the change of an older one that is not watched itself.
+
+    `undone_since` runs from the oldest to the newest of those. Each check leads to the next, if it must.
+    """
+    if oldest_reads in (Seen.REVERSED, UNKNOWN):
+        return None
+    return undone_since[-1] if oldest_reads == Seen.CHANGED else undone_since[0]
+
+
+def shows_another_state(ours: Command, oldest: Command, oldest_reads: str | None) -> bool:
+    """Then what the oldest step's undo left does not explain our read."""
+    return ours.method == Method.SNAPSHOT and ours.action == oldest.action and oldest_reads == Seen.CHANGED
 
 
 def _is_newer(use: Use, ours: Use) -> bool:
