@@ -10,6 +10,9 @@ unexport PYTHONDONTWRITEBYTECODE
 test: lint
 	$(BIN)/pytest -n 3 --dist loadfile
 
+check: lint
+	$(BIN)/pytest -n 4 --dist loadfile -m "not slow"
+
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .

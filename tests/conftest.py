@@ -40,3 +40,18 @@ def spawn():
     for process in processes:
         process.kill()
         process.wait()
+
+
+_NEEDS_A_SERVER = {"broker", "spawn"}
+_SLOW = (
+    *("chaos/", "demo/", "kafka/", "processes/", "operations/", "server/", "maintenance/", "contract/test_other"),
+    *("agents/test_mcp_proxy", "agents/test_examples", "files/test_crashes", "simulation/test_simulation"),
+)
+"""These start servers or many processes, or run hundreds of simulations."""
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        on_kafka = "kafka" in item.name.partition("[")[2]
+        if on_kafka or _NEEDS_A_SERVER & set(item.fixturenames) or item.nodeid.removeprefix("tests/").startswith(_SLOW):
+            item.add_marker(pytest.mark.slow)

@@ -77,7 +77,9 @@ class Facts:
         value, holders = self.holders(step.resource, float(time))
         if not holders or holders[0].step != step.id or not self.changed(holders[0]):
             return None
-        return None if value in self.older_priors(step, time) else holders[0]
+        # Midway through a rollback, the state that it is heading for will do. In the end, older undos must have begun.
+        goals = [*self.older_priors(step, time), *(self.found_by_its_run(step, holders[0]) if time < inf else ())]
+        return None if value in goals else holders[0]
 
     def older_priors(self, step, time):
         """Once older steps of the run are being undone too, what must be true is what they had found."""
