@@ -77,8 +77,10 @@ class Facts:
         value, holders = self.holders(step.resource, float(time))
         if not holders or holders[0].step != step.id or not self.changed(holders[0]):
             return None
-        # Midway through a rollback, the state that it is heading for will do. In the end, older undos must have begun.
-        goals = [*self.older_priors(step, time), *(self.found_by_its_run(step, holders[0]) if time < inf else ())]
+        # The state that a rollback is heading for will do while it is under way, or once a person has the older steps.
+        kin = self.kin(step)
+        unfinished = time < inf or any(self.status(older.id) in WITH_PERSON for older in kin[: kin.index(step)])
+        goals = [*self.older_priors(step, time), *(self.found_by_its_run(step, holders[0]) if unfinished else ())]
         return None if value in goals else holders[0]
 
     def older_priors(self, step, time):

@@ -6,6 +6,7 @@ from functools import partial
 from unittest.mock import patch
 from zlib import crc32
 
+from rollback_processors.core import outage
 from rollback_processors.workers import hosts
 from rollback_processors.workers import worker as worker_module
 from rollback_producers import queues
@@ -29,6 +30,8 @@ def simulated_runtime():
     with ExitStack() as stack:
         for module in (worker_module, hosts):
             stack.enter_context(patch.object(module, "monotonic", lambda: this_process().monotonic()))
+        # A simulation has too few steps of one action to reach the real number.
+        stack.enter_context(patch.object(outage, "_STEPS_THAT_MAKE_AN_OUTAGE", 2))
         stack.enter_context(patch.object(queues, "Future", Outcome))
         stack.enter_context(patch.object(hosts.Running, "__hash__", _hash_by(lambda self: self.job.command.id)))
         stack.enter_context(patch.object(Lease, "__hash__", _hash_by(lambda self: self.owner)))

@@ -37,6 +37,7 @@ def test_those_seeds_meet_every_fault_and_reach_every_common_ending():
         *("clock stepped forward", "clock stepped back", "late NotApplied", "lost result", "async handler"),
         *("undo refused in an outage", "read refused in an outage", "pause resumed", "pause never resumed"),
         *("two runs at one resource", "two steps of a run at one resource", "verdict retracted"),
+        "undo held in an outage",
         *("blind outside poller", "outside poller by result", "step withdrew for a rival", "undo waited for its turn"),
     ]
     expected = [*RATES, *situations, *(f"step {status}" for status in steps), *(f"case {reason}" for reason in cases)]

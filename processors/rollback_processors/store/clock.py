@@ -38,7 +38,8 @@ class SteadyClock:
         latest = connection.execute("SELECT arrived_at FROM events ORDER BY position DESC LIMIT 1").fetchone()
         monotonic, wall = self.machine.monotonic(), self.machine.now()
         ahead, behind = setting or (wall - monotonic, 0.0)
-        if monotonic + ahead > wall - behind + _NOTICED_STEP_SECONDS:
+        would_gain = self._setting is None or ahead > self._ahead_of_monotonic
+        if would_gain and monotonic + ahead > wall - behind + _NOTICED_STEP_SECONDS:
             ahead = wall - behind - monotonic  # One of the two is wrong, and only the slower is sure to be safe.
         self._ahead_of_monotonic = ahead if latest is None else max(ahead, latest[0] - monotonic)
         if self._setting is None:
