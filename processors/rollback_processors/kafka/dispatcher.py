@@ -131,7 +131,7 @@ class Dispatcher:
         if opened is None or self._stopping.is_set() or not self._taker.fits(command):
             return None
         lane = self._lane(command)
-        if not lane.joined:
+        if not lane.joined or lane.will_get(command):
             patience = 0.0
         elif command.kind == CommandKind.UNDO:
             patience = random.uniform(*_UNDO_PATIENCE_SECONDS)

@@ -14,6 +14,7 @@ from kafka.errors import KafkaError
 from rollback_processors.kafka.records import Received, notice_in
 from rollback_processors.kafka.replica import Replica
 from rollback_producers.kafka.cluster import Cluster, is_passing
+from rollback_producers.kafka.writer import partition_of
 from rollback_schemas.commands import Command
 from rollback_schemas.errors import LedgerError
 from rollback_schemas.topics import Topics
@@ -53,8 +54,15 @@ class Lane:
         self._unfinished: dict[TopicPartition, deque[tuple[int, str]]] = {}
         """Offsets and ids of the commands that the committed offset may not pass yet."""
         self._committed: dict[TopicPartition, int] = {}
+        self._share: tuple[set[int], int] = (set(), 1)
+        """This member's partitions, and how many the topic has."""
         self._thread = threading.Thread(target=self._stay_in_group, name="rollback-ledger-commands", daemon=True)
         self._thread.start()
+
+    def will_get(self, command: Command) -> bool:
+        """Whether the group would give this member the command, which then need not wait for its record."""
+        ours, count = self._share
+        return partition_of(command.run_id.encode(), count) in ours
 
     def stop(self) -> None:
         self._stopped.set()
@@ -82,10 +90,12 @@ class Lane:
         self._committed.clear()
         consumer.subscribe([self._topic])
         # A leader that joins before it knows the topic assigns nothing to anyone.
-        consumer.partitions_for_topic(self._topic)
+        count = len(consumer.partitions_for_topic(self._topic) or [0])
         commit_at = 0.0
         while not self._stopped.is_set():
-            self._deliver(consumer.poll(timeout_ms=_POLL_MS))
+            fetched = consumer.poll(timeout_ms=_POLL_MS)
+            self._share = ({each.partition for each in consumer.assignment()}, count)
+            self._deliver(fetched)
             if not self.joined or monotonic() >= commit_at:
                 commit_at = monotonic() + _COMMIT_SECONDS
                 if self._commit(consumer) and not self.joined:
