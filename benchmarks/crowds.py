@@ -90,6 +90,7 @@ def outage(url: str, name: str, refusal: Callable[[], Exception], runs: int = 50
 
 
 def measure(log: str, url: str) -> None:
+    independent_steps(url, steps=1, settle=0)  # By its end, the processor has started.
     print(log, independent_steps(url), flush=True)
     print(log, queue_on_one_resource(url), flush=True)
     print(log, outage(url, "429", lambda: RetryAfter(2)), flush=True)

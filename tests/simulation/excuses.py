@@ -11,6 +11,7 @@ from tests.simulation.history import ACTION, AGENT_SILENT, OUTSIDER, RESULT, SAW
 STRAY_ACTION = "excused: an action's write landed after the ledger had stopped waiting for it"
 STRAY_UNDO = "excused: an undo's write landed after the ledger had stopped waiting for it"
 EDIT_MISSED_BY_PRIOR = "excused: an outsider wrote, and the read before the action missed it"
+UNKNOWN_WRITE_BEHIND_OWN = "excused: a prior read missed an unknown write that its own run had just written over"
 EDIT_AFTER_READ = "excused: an outsider wrote after the state that the undo's read had shown"
 EDIT_IN_SNAPSHOT = "excused: an outsider wrote between the snapshots before and after an action"
 BLIND_IN_DOUBT = "excused: a step in doubt has a blind probe, and no witness can be demanded of it"
@@ -29,10 +30,22 @@ def for_a_wrong_prior(facts, write):
     if facts.is_stray(write):
         return STRAY_ACTION
     change, read = facts.last_change(write.resource, write.time), facts.prior_read(write.step)
+    if read is not None and _is_its_own_runs(facts, change, write):
+        # The ledger allows for that write: the read shows it, or what it replaced. Unless it has missed one more.
+        while _is_its_own_runs(facts, change, write):
+            change = facts.last_change(write.resource, change.time)
+        missed = change is not None and read.as_of < change.time and (change.by == OUTSIDER or facts.is_stray(change))
+        return UNKNOWN_WRITE_BEHIND_OWN if missed else None
     # Even a read that shows so young a change can be taken for stale, if it contradicts the ledger's own write.
     if change is None or (read is not None and change.time < read.time - facts.truth.longest_lag):
         return None
     return EDIT_MISSED_BY_PRIOR if change.by == OUTSIDER else stray(facts, change)
+
+
+def _is_its_own_runs(facts, change, write):
+    if change is None or change.by != ACTION or facts.is_stray(change):
+        return False
+    return run_of(change.step) == run_of(write.step)
 
 
 def for_a_standing_effect(facts, step, effect, time):

@@ -121,6 +121,7 @@ A_TO_B = {"left": ("B",), "replaced": ("A",)}
         (Prior("reversed", ("B",)), write(**A_TO_B), ("reversed", ("B",))),
         (Prior("reversed", ("A",)), write(**A_TO_B), ("reversed", ("B",))),
         (Prior("reversed", ("C",)), write(**A_TO_B), None),
+        (Prior("reversed", ("C",)), write("run", **A_TO_B), None),
         (Prior("reversed", ("A",)), write(**A_TO_B, field="name"), None),
         (Prior("reversed", ("A",)), write(replaced=("A",), stands=False), None),
         (Prior("reversed", ("A",)), write("run", **A_TO_B, field="name"), ("reversed", ("A",))),

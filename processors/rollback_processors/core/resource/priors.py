@@ -48,6 +48,8 @@ def prior_from_record(read: PriorRead, recent: Sequence[Write]) -> Prior:
             # Or someone else has just put it back, which only a rollback of this whole run makes up for.
             corrected = Prior(Seen.REVERSED, last.left)
             return corrected if last.run_id == read.run_id else _doubted(corrected, last, read, usable=True)
+        if is_repeat:
+            return _doubted(prior, last, read, usable=False)  # Someone else's value, from before that write or after.
     elif not prior.before and is_repeat:
         only_repeats = all(_read_the_same(read, write) for write in recent)
         if prior.seen == Seen.APPLIED and (only_repeats or last.stands):
