@@ -19,7 +19,9 @@ def work(ledger):
     plan = None
     while run_id := ask("next_run"):
         if plan is None:
-            names = random.choices(["append_line", "write_file", "grant", "configure", "ship"], k=random.randint(1, 4))
+            names = random.choices(
+                ["append_line", "write_file", "grant", "configure", "adjust", "assign", "ship"], k=random.randint(1, 4)
+            )
             plan = [(name, f"{run_id}/{number}") for number, name in enumerate(names)]
         try:
             with ledger.run(run_id):
