@@ -32,7 +32,8 @@ class Observer:
 
     async def read_before(self, waits: Waits) -> None:
         action = self._action
-        step = self.step if self._approach is None else ObservedStep.of(self.step)
+        has_no_expect = action.snapshot is not None and action.expect is None
+        step = ObservedStep.of(self.step) if has_no_expect or self._approach is not None else self.step
         try:
             if action.snapshot is not None:
                 await self._take_snapshot_before(action.snapshot, step, waits)
@@ -92,6 +93,8 @@ class Observer:
             prior = prior._replace(seen=Seen.APPLIED, usable=prior.doubt is None)
         self._note(prior)
         self.prior.update(before=prior.before[0], expected=expected)
+        if not expected and isinstance(step, ObservedStep):
+            self.prior["looked_up_by"] = tuple(sorted(step.arguments_read))
 
     def _checked(self, prior: Prior, step: Step) -> Prior:
         if self._approach is None:
@@ -101,7 +104,7 @@ class Observer:
         if isinstance(step, ObservedStep):
             if step.went_by_own_mark:
                 return prior
-            args_read = step.arguments_read
+            args_read = step.arguments_read if step.went_by_arguments_alone else None
         read = PriorRead(prior, self.step.run_id, self._action.name, args, args_read, self._action.ignore)
         return self._gate.prior(read, self._approach)
 

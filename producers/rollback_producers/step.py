@@ -88,13 +88,13 @@ class ObservedStep(Step):
         return "args" not in self._asked and not self._asked.isdisjoint(("result", "idempotency_key"))
 
     @property
-    def arguments_read(self) -> frozenset[str] | None:
-        """`None` if it may have gone by the step's identity too."""
+    def went_by_arguments_alone(self) -> bool:
+        return self._asked.isdisjoint(("id", "run_id", "result", "idempotency_key"))
+
+    @property
+    def arguments_read(self) -> frozenset[str]:
         args = object.__getattribute__(self, "args")
-        by_arguments = isinstance(args, Arguments) and self._asked.isdisjoint(
-            ("id", "run_id", "result", "idempotency_key")
-        )
-        return frozenset(args.read) if by_arguments else None
+        return frozenset(args.read if isinstance(args, Arguments) else args)
 
 
 _FIELDS = frozenset(each.name for each in fields(Step))

@@ -28,7 +28,9 @@ def blind_handlers(members):
         "expect": {**by_snapshot, "expect": lambda step: "member", "settle": 0.1},
         "no expect": {**by_snapshot, "settle": 0.1},
         "a default": {**by_snapshot, "snapshot": lambda step: snapshot(step) or "nobody", "settle": 0},
+        "a record": {**by_snapshot, "snapshot": lambda step: {"status": snapshot(step) or "none"}, "settle": 0},
         "file": by_snapshot,
+        "file, echoing": {**by_snapshot, "snapshot": lambda step: [step.args["email"], snapshot(step)]},
         "file with expect": {**by_snapshot, "expect": lambda step: "member"},
     }
 

@@ -95,6 +95,21 @@ def test_a_step_nested_in_the_holder_may_enter(url, on_a_thread):
     assert [role for _, role in app.role.writes] == ["viewer", "guest", "admin"]
 
 
+def test_a_run_nested_in_the_holder_is_rolled_back_while_the_holder_waits(url):
+    app, inner = Roles(), []
+
+    def during(role):
+        if role == "admin":
+            with failing(ledger, "inner"):
+                app.set_role("guest")
+            inner.extend(outcome(ledger, "inner"))
+
+    app.during = during
+    with Ledger(app.catalog, url) as ledger, ledger.run():
+        app.set_role("admin")
+    assert (inner, app.restored) == (["reversed"], ["viewer"])
+
+
 def test_the_wait_for_a_holder_is_bounded(url, monkeypatch):
     monkeypatch.setattr(entering, "_SHORTEST_WAIT", 0.1)
     app, impatient, holding, release = Roles(), Roles(timeout=2), threading.Event(), threading.Event()

@@ -87,6 +87,7 @@ class Intent(Owned):
     prior_checked: bool = Field(default=False, description="That read was held against the ledger's own recent writes.")
     prior_doubt: str | None = one_of(Doubt, "It will do for an undo, but cannot show a no-op.", default=None)
     before: Any = Field(default=None, description="The snapshot taken before the action.")
+    looked_up_by: tuple[str, ...] = Field(default=(), description="With no `expect`, the arguments that it went by.")
     expected: tuple[Any, ...] = Field(default=(), description="Snapshots that would mean the action is applied.")
     ignore: tuple[Name, ...] = Field(default=(), description="Fields that comparisons of snapshots leave out.")
     independent: bool = Field(default=False, description="Its undo depends on no step but those on its resource.")

@@ -58,7 +58,8 @@ def _between(ours: Use, step: StepState, other: Use) -> Obstruction | None:
         return Obstruction(UndoOutcome.POSTPONED, reason, other)
 
     same_run = other.run_id == ours.run_id
-    if other.stage == Stage.HOLDING and not same_run:
+    # An older holder is one in whose action our run is nested, and may be waiting for this very rollback.
+    if other.stage == Stage.HOLDING and not same_run and other.turn >= ours.turn:
         return wait(f"Step {other.id} is using the same resource.")
     if other.turn < ours.turn:
         # It may have looked before our result reopened us.

@@ -94,7 +94,10 @@ def _found_no_change(step: StepState, *, after_an_undo: bool = False) -> StepSta
 
 def _shows_a_real_state(step: StepState) -> bool:
     """A snapshot that looks in the wrong place finds nothing, or a default. So equal ones must show more than that."""
-    before = without(step.intent.before, step.intent.ignore)
-    if step.reversibility is Reversibility.FILE_STATE or isinstance(before, dict | list):
-        return any(leaves(before))
-    return bool(before) and before in leaves(step.intent.args)
+    intent = step.intent
+    before = without(intent.before, intent.ignore)
+    keys = list(leaves([intent.args.get(name) for name in intent.looked_up_by]))
+    content = [leaf for leaf in leaves(before) if leaf and leaf not in keys]
+    if step.reversibility is Reversibility.FILE_STATE or (isinstance(before, dict | list) and not keys):
+        return bool(content)
+    return any(asked_for in content for asked_for in leaves(intent.args))
