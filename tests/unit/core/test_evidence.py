@@ -94,3 +94,13 @@ def test_any_change_after_the_verdict_may_be_that_of_a_step_whose_effect_is_unkn
     gone = events.Reading(seen="reversed", needs_result=False)
     assert story.fail() + story.undo(1, before=gone, after=gone) == ["undo 1", "reversed 1"]
     assert story.next_timer() + story.read(1, "changed", looked=True) == ["probe 1", "drifted 1"]
+
+
+def test_no_second_snapshot_is_taken_for_the_work_of_an_action_whose_result_came_late():
+    story = Story(lease=10)
+    story.step(EXTERNAL, None, method="difference", prior="reversed", before="old", terms={"timeout": 15})
+    story.fail()
+    story.after(9)
+    story.when(events.RunRenewed(owner="agent"))
+    assert story.next_timer() + story.finish(1) == ["abandoned 1", "undo 1", "undo 1"]
+    assert story.undo(1, "skipped", before="changed") + story.poll(1, "changed") == ["conflict 1"]

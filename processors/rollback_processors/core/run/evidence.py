@@ -55,8 +55,8 @@ def after_result(step: StepState, finish: events.StepFinished, at: float) -> Ste
         return step
     if step.reversibility is Reversibility.FILE_STATE or (seen is not None and not step.terms.settle):
         return _found_no_change(step) if seen == Seen.REVERSED else step
-    if seen == Seen.APPLIED and not finish.provisional:
-        return step
+    if step.result_came_late or (seen == Seen.APPLIED and not finish.provisional):
+        return step  # After a late result, the action's write may be long past, and what stands may be anyone's.
     return replace(step, snapshot_due_at=at + step.terms.settle)
 
 
