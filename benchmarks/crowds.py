@@ -46,7 +46,7 @@ def roll_back(ledger: Ledger, run_ids: list[str]) -> tuple[float, dict[str, int]
 
 
 def independent_steps(url: str, steps: int = 20, settle: float = 2) -> str:
-    access = Access("independent", independent=True, settle=settle)
+    access = Access(f"independent-{steps}", independent=True, settle=settle)
     with Ledger(access.catalog, url) as ledger:
         with ledger.run() as run:
             for user in range(steps):
@@ -90,7 +90,7 @@ def outage(url: str, name: str, refusal: Callable[[], Exception], runs: int = 50
 
 
 def measure(log: str, url: str) -> None:
-    independent_steps(url, steps=1, settle=0)  # By its end, the processor has started.
+    independent_steps(url, steps=1, settle=0.1)  # By its end, the processor has started.
     print(log, independent_steps(url), flush=True)
     print(log, queue_on_one_resource(url), flush=True)
     print(log, outage(url, "429", lambda: RetryAfter(2)), flush=True)

@@ -227,6 +227,22 @@ def test_after_a_rollback_only_the_oldest_steps_prior_state_is_as_it_should_be(u
         assert [case.id for case in ledger.cases()] == drifted
 
 
+def test_a_steps_return_is_noticed_though_another_action_on_the_same_state_was_undone_since(url):
+    app = Roles()
+    handlers = {"snapshot": lambda step: app.role.read(), "restore": lambda step: app.role.write(step.before)}
+    promote = app.catalog.stateful_external(name="promote", resource=lambda: "user", settle=0, **handlers)(
+        lambda: app.role.write("owner")
+    )
+    with Ledger(app.catalog, url) as ledger:
+        with failing(ledger, "job"):
+            app.set_role("admin")
+            promote()
+        assert outcome(ledger, "job") == ["reversed"] * 2
+        app.role.write("owner")
+        check(ledger, "job:2")
+        assert outcome(ledger, "job") == ["reversed", "needs_human/drifted"]
+
+
 def test_one_members_return_is_noticed_though_another_was_removed_from_the_same_group_since(url):
     app = Helpdesk(resource=lambda: "policy", settle=0)
     with Ledger(app.catalog, url) as ledger:

@@ -43,10 +43,10 @@ def last_turn(ours: Use, uses: Sequence[Use]) -> int:
 def may_be_opposites(older: StepState, newer: StepState) -> bool:
     """Whether the state before `older` can look like the change of `newer`, as that before a grant does to a revoke."""
     one, other = older.intent, newer.intent
+    if older.method is Method.SNAPSHOT and newer.method is Method.SNAPSHOT:
+        return not newer.after or any(alike(one.before, after, other.ignore) for after in newer.after)
     if one.action != other.action:
         return True
-    if newer.method is Method.SNAPSHOT:
-        return not newer.after or any(alike(one.before, after, other.ignore) for after in newer.after)
     return any(isinstance(value, bool) and value != one.args.get(name) for name, value in other.args.items())
 
 

@@ -31,6 +31,8 @@ def after_read(step: StepState, command: OpenCommand, answer: Confirmation | Non
             return replace(step, drift=_IS_BACK)
         case Seen.CHANGED if _effect_is_unknown(step) and answer.looked and answer.after_undo_of is None:
             return replace(step, drift=_MAY_BE_BACK)
+        case Seen.CHANGED if answer.after_undo_of is not None:
+            return replace(step, gone_after_undo_of=answer.after_undo_of)
     return step
 
 
