@@ -87,10 +87,13 @@ def test_a_second_snapshot_that_a_newer_step_hid_is_taken_when_that_has_been_und
     assert story.fail() + story.read(1, "applied", value=("new",)) == ["probe 1", "undo 1"]
 
 
-def test_any_change_after_the_verdict_may_be_that_of_a_step_whose_effect_is_unknown():
+@pytest.mark.parametrize(
+    "after", [{"seen": "reversed"}, {"seen": "applied", "expected": ("older",), "provisional": True}], ids=str
+)
+def test_any_change_after_the_verdict_may_be_that_of_a_step_whose_effect_is_unknown(after):
     story = Story()
     story.step(EXTERNAL, None, method="difference", prior="reversed", before="old", terms={"settle": 0})
-    story.finish(1, "in_doubt", seen="reversed")
+    story.finish(1, "in_doubt", **after)
     gone = events.Reading(seen="reversed", needs_result=False)
     assert story.fail() + story.undo(1, before=gone, after=gone) == ["undo 1", "reversed 1"]
     assert story.next_timer() + story.read(1, "changed", looked=True) == ["probe 1", "drifted 1"]

@@ -52,4 +52,5 @@ def _watch_after(
 
 
 def _effect_is_unknown(step: StepState) -> bool:
-    return step.method is Method.SNAPSHOT and step.in_doubt and not step.after
+    provisional = step.finish is not None and step.finish.provisional
+    return step.method is Method.SNAPSHOT and step.in_doubt and (provisional or not step.after)
