@@ -138,3 +138,11 @@ A_TO_B = {"left": ("B",), "replaced": ("A",)}
 def test_a_read_just_after_the_ledgers_own_write_is_confirmed_corrected_or_not_used(read, recent, prior):
     found = priors.prior_from_record(PriorRead(read, "run", "set", {"field": "role"}, frozenset(["field"])), [recent])
     assert (found[:2] if found.usable else None) == prior
+
+
+@pytest.mark.parametrize(("read", "before"), [("A", "B"), ("B", "B"), ("C", "C")])
+def test_a_read_from_before_two_writes_is_not_restored_while_the_second_ones_effect_is_unknown(read, before):
+    recent = [write("run", **A_TO_B), write("run", replaced=("B",))]
+    asked = PriorRead(Prior("reversed", (read,)), "run", "set", {"field": "role"}, frozenset(["field"]))
+    found = priors.prior_from_record(asked, recent)
+    assert (found.before, found.doubt, found.usable) == ((before,), "own_run", True)

@@ -43,8 +43,7 @@ def prior_from_record(read: PriorRead, recent: Sequence[Write]) -> Prior:
         # Two handlers' plain values, such as `true`, can be equal by chance.
         if alike(snapshot, left, read.ignore) and (is_repeat or len(recent) == 1 or isinstance(left, dict | list)):
             return prior
-        earlier = (value for write in recent if _read_the_same(read, write) for value in write.replaced)
-        if is_repeat and any(alike(snapshot, value, read.ignore) for value in earlier):
+        if is_repeat and _was_replaced(read, recent):
             # Or someone else has just put it back, which only a rollback of this whole run makes up for.
             corrected = Prior(Seen.REVERSED, last.left)
             return corrected if last.run_id == read.run_id else _doubted(corrected, last, read, usable=True)
@@ -56,6 +55,9 @@ def prior_from_record(read: PriorRead, recent: Sequence[Write]) -> Prior:
             return prior
         if last.stands and last.run_id == read.run_id:
             return Prior(Seen.APPLIED)
+    elif is_repeat and last.replaced and _was_replaced(read, recent[:-1]):
+        # What the last write left is not known yet. What it found is, and is newer than the read.
+        prior = prior._replace(before=last.replaced)
     unchecked = [write for write in recent if write.run_id != read.run_id or not write.prior_is_known]
     return _doubted(prior, (unchecked or recent)[-1], read, usable=not unchecked and prior.seen != Seen.APPLIED)
 
@@ -77,6 +79,11 @@ def _cause(write: Write) -> str:
 def _doubted(prior: Prior, write: Write, read: PriorRead, *, usable: bool) -> Prior:
     doubt = Doubt.OWN_RUN if write.run_id == read.run_id else Doubt.OTHER_RUN
     return Prior(prior.seen, prior.before, doubt, _cause(write), usable)
+
+
+def _was_replaced(read: PriorRead, writes: Sequence[Write]) -> bool:
+    earlier = (value for write in writes if _read_the_same(read, write) for value in write.replaced)
+    return any(alike(read.prior.before[0], value, read.ignore) for value in earlier)
 
 
 def _read_the_same(read: PriorRead, write: Write) -> bool:
