@@ -79,7 +79,7 @@ class Client:
         settled: Future[RunState] = Future()
         with self._until_settled(run_id, settled):
             # Of a rollback that is known to be under way, the watcher will hear the rest.
-            if self.backend.queries.status(run_id) is not RunStatus.ROLLING_BACK:
+            if not self.backend.is_rolling_back(run_id):
                 await waits.call(lambda _: self._check_now(run_id, settled), None, None)
             try:
                 async with asyncio.timeout(timeout):

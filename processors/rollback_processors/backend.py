@@ -3,7 +3,8 @@
 import threading
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from concurrent.futures import Future
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Protocol
 
 from rollback_processors.changes import Change
@@ -12,10 +13,12 @@ from rollback_processors.engine import Engine
 from rollback_processors.resources import Resources
 from rollback_processors.store import Queries
 from rollback_processors.store.queries import Need
+from rollback_processors.waiters import Waiters
 from rollback_producers.journal import Journal
 from rollback_schemas.commands import Command
 from rollback_schemas.envelope import Event
 from rollback_schemas.errors import LedgerError
+from rollback_schemas.vocabulary import RunStatus
 
 Watcher = Callable[[RunState], None]
 
@@ -54,6 +57,8 @@ class Backend(Journal):
         self.queries = Queries(engine.store.database)
         self.resources = Resources(self.queries, engine)
         self.clock = engine.clock
+        self._store = engine.store
+        self._waiters = Waiters()
         self._watchers: dict[str, list[Watcher]] = {}
         self._watchers_lock = threading.Lock()
 
@@ -74,6 +79,14 @@ class Backend(Journal):
 
     @abstractmethod
     def close(self) -> None: ...
+
+    def next_change(self, resource: str) -> AbstractContextManager[Future[None]]:
+        return self._waiters.next_change(resource)
+
+    def is_rolling_back(self, run_id: str) -> bool:
+        """As far as this process has heard."""
+        run = self._store.cached(run_id)
+        return (self.queries.status(run_id) if run is None else run.status) is RunStatus.ROLLING_BACK
 
     def watch(self, run_id: str, watcher: Watcher) -> None:
         """Call `watcher`, on the backend's thread, when the run's state changes. It must not block."""
@@ -99,6 +112,8 @@ class Backend(Journal):
             return list(self._watchers)
 
     def _wake_undos(self, resources: set[str]) -> None:
+        if not (resources and self._store.has_waiting_undos):
+            return
         with suppress(LedgerError):  # Workers look for turns that have come, too.
             for event in self.resources.turns_that_have_come(sorted(resources)):
                 self.append(event)

@@ -1,9 +1,6 @@
-"""Puts questions about a resource to its policy, with the facts from a store, and wakes those who wait for it."""
+"""Puts questions about a resource to its policy, with the facts from a store."""
 
-import threading
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future
-from contextlib import contextmanager
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -53,13 +50,7 @@ class Resources:
     def __init__(self, queries: Queries, engine: Engine) -> None:
         self._queries = queries
         self._engine = engine
-        self._waiters: dict[Future[None], str] = {}
-        self._lock = threading.Lock()
         self._writes: dict[Use, tuple[float, Write]] = {}
-
-    @property
-    def has_waiters(self) -> bool:
-        return bool(self._waiters)
 
     def approach(self, entrant: Entrant) -> Approach:
         uses = self._queries.uses(entrant.resource, entrant.run_id)
@@ -76,17 +67,6 @@ class Resources:
 
     def admit(self, entrant: Entrant, approached: Approach) -> Admission:
         return holding.admit(entrant, approached, self._queries.uses(entrant.resource, entrant.run_id))
-
-    @contextmanager
-    def next_change(self, resource: str) -> Iterator[Future[None]]:
-        change: Future[None] = Future()
-        with self._lock:
-            self._waiters[change] = resource
-        try:
-            yield change
-        finally:
-            with self._lock:
-                self._waiters.pop(change, None)
 
     def clearance(self, command: Command) -> UndoClearance:
         return self._clearance(*self._commanded(command))
@@ -109,17 +89,6 @@ class Resources:
         ends = map(self._step, _ends(reversed_since))
         reads = tuple(command_of(other, its, step.command) for other, its in ends if step.command is not None)
         return Sight(history=history, after_undo_of=older[0].id if explains else None, undone_since=reads)
-
-    def wake_agents(self, resources: Iterable[str] | None) -> None:
-        """`None` stands for any."""
-        if not self._waiters:
-            return
-        with self._lock:
-            woken = [change for change, name in self._waiters.items() if resources is None or name in resources]
-            for change in woken:
-                del self._waiters[change]
-        for change in woken:
-            change.set_result(None)
 
     def turns_that_have_come(self, resources: Iterable[str]) -> Iterator[Event]:
         """The events that wake undos. Whoever notices a turn writes the same one, so it counts once."""

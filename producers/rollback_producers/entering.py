@@ -41,7 +41,7 @@ class Entering:
         waited_for: Blocker | None = None
         give_up_at = 0.0
         while approach.blocker is not None:
-            with self._gate.next_change(self._entrant.resource) as change:
+            with self._session.journal.next_change(self._entrant.resource) as change:
                 approach = self._gate.approach(self._entrant)
                 if (blocker := approach.blocker) is None:
                     break
@@ -60,7 +60,7 @@ class Entering:
         admission = self._gate.admit(self._entrant, approach)
         give_up_at = self._clock.monotonic() + _SECONDS_FOR_A_RIVAL_TO_WITHDRAW
         while admission is Admission.WAIT and (seconds := give_up_at - self._clock.monotonic()) > 0:
-            with self._gate.next_change(self._entrant.resource) as change:
+            with self._session.journal.next_change(self._entrant.resource) as change:
                 if (admission := self._gate.admit(self._entrant, approach)) is Admission.WAIT:
                     await self._waits.for_ledger(change, seconds)
         return admission is Admission.ACT

@@ -35,9 +35,6 @@ class Gate(Protocol):
     def admit(self, entrant: Entrant, approached: Approach) -> Admission:
         """Ask once the step's intent has counted, and the journal has then caught up."""
 
-    def next_change(self, resource: str) -> AbstractContextManager[Future[None]]:
-        """Done when a step on the resource has moved on."""
-
 
 class Journal(ABC):
     resources: Gate
@@ -45,6 +42,10 @@ class Journal(ABC):
     @abstractmethod
     def append(self, event: Event) -> Future[Receipt]:
         """Never blocks. The future ends in bounded time; if it fails, the event may or may not be in the log."""
+
+    @abstractmethod
+    def next_change(self, resource: str) -> AbstractContextManager[Future[None]]:
+        """Done when a step on the resource has moved on."""
 
     def catch_up(self) -> Future[None] | None:
         """Done once `resources` knows all that is in the log now. `None` where it always does."""

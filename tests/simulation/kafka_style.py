@@ -161,7 +161,7 @@ class _Replica(SimulatedBackend, Backend):
             for change in batch.changes:
                 for command in change.commands():
                     self._offer(command)
-            self.resources.wake_agents(batch.resources)
+            self._waiters.wake(batch.resources)
             self._wake_undos(batch.resources)
 
     def _ends(self):

@@ -138,7 +138,7 @@ class EmbeddedBackend(OnEmbeddedLog):
 
     def _follows(self) -> bool:
         """Whether anything here cares about what other processes write."""
-        return self._log.decides or bool(self._log.takers or self._watchers) or self.resources.has_waiters
+        return self._log.decides or bool(self._log.takers or self._watchers or self._waiters)
 
     def _fail(self, waiting: list[_Waiting], error: Exception) -> None:
         self._log.note_downtime()

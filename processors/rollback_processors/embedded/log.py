@@ -145,5 +145,5 @@ class OnEmbeddedLog(Backend):
 
     def _tell_of(self, commit: Commit) -> None:
         self._announce(commit.changes, commit.watched)
-        self.resources.wake_agents(commit.resources if commit.watched is None else None)
+        self._waiters.wake(commit.resources if commit.watched is None else None)
         self._wake_undos(commit.resources)

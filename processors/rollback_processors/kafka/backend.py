@@ -98,6 +98,6 @@ class KafkaBackend(Backend):
         for dispatcher in self._serving:
             dispatcher.note(batch.changes)
         self._announce(batch.changes)
-        self.resources.wake_agents(batch.resources)
+        self._waiters.wake(batch.resources)
         if self._serving:
             self._wake_undos(batch.resources)

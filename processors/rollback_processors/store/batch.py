@@ -54,6 +54,7 @@ class Batch:
         """Runs that got an event since they were last planned, in order."""
         self.resources: set[str] = set()
         """Those on which a step has moved on."""
+        self.has_moved_a_waiting_undo = False
         self.changed_elsewhere = False
         self._cache = cache
         self._rows: list[log.Row] = []
@@ -183,6 +184,7 @@ class Batch:
         log.append(self.connection, self._rows)
         writes.execute(self.connection)
         self.resources |= writes.resources
+        self.has_moved_a_waiting_undo |= writes.has_moved_a_waiting_undo
         for buffer in (self._rows, self._unflushed, self._timers, self._feed, self._hidden):
             buffer.clear()
 

@@ -17,6 +17,8 @@ class Store:
     def __init__(self, database: Database) -> None:
         self.database = database
         self._cache: OrderedDict[str, Entry] = OrderedDict()
+        self.has_waiting_undos = True
+        """Whether any undo waited for its turn after the last transaction. Mostly none does, and none needs waking."""
         self._position = 0
         self._data_version: tuple[int, int] | None = None
         with database.reading() as connection:
@@ -34,6 +36,8 @@ class Store:
                     batch.catch_up()
                 yield batch
                 batch.flush()
+                if batch.changed_elsewhere or batch.has_moved_a_waiting_undo:
+                    self.has_waiting_undos = tables.has_waiting_undos(connection)
         except BaseException:
             self._forget()
             raise

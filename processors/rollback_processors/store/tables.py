@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rollback_processors.core import RunState, StepState
-from rollback_processors.core.resource.uses import Stage, use_of
+from rollback_processors.core.resource.uses import Stage, stage_of, use_of
 from rollback_processors.core.run.phases import Held, NoWorker
 from rollback_processors.core.run.state import NEVER
 from rollback_producers.sqlite.rows import execute_for_rows
@@ -90,8 +90,6 @@ CREATE TABLE case_feed (           -- the compensation queue: its key survives a
 
 Row = tuple[Any, ...]
 _NO_USE: Row = (None,) * 6
-_STAGE = 12
-"""Its place in a step's row."""
 
 _PUT_RUN = """INSERT INTO runs VALUES {rows} ON CONFLICT (position)
     DO UPDATE SET status = excluded.status, pause_key = excluded.pause_key, wake_at = excluded.wake_at"""
@@ -108,6 +106,7 @@ class Writes:
     closed_commands: list[Row] = field(default_factory=list)
     resources: set[str] = field(default_factory=set)
     """Those on which a step has moved on, so that another may now go ahead."""
+    has_moved_a_waiting_undo: bool = False
 
     def put_run(self, position: int, run: RunState, timer: float) -> None:
         wake_at = None if timer == NEVER else timer
@@ -124,8 +123,9 @@ class Writes:
         row = rows[number] = _step_row(run, step)
         if row != stored_row:
             self.steps.append(row)
-            if step.intent.resource is not None and _may_let_another_go(row, stored_row):
-                self.resources.add(step.intent.resource)
+            if step.intent.resource is not None:
+                before = None if earlier is None else stage_of(stored, earlier)
+                self._note_move(step.intent.resource, before, stage_of(run, step))
         command = None if step.command is None else _command_row(run, step)
         earlier_command = None if earlier is None or earlier.command is None else _command_row(stored, earlier)
         if command is None or step.command is None:
@@ -146,6 +146,15 @@ class Writes:
         if self.closed_commands:
             connection.executemany("DELETE FROM commands WHERE run_id = ? AND number = ?", self.closed_commands)
 
+    def _note_move(self, resource: str, before: Stage | None, after: Stage) -> None:
+        self.has_moved_a_waiting_undo |= Stage.WAITING in (before, after)
+        if before is Stage.WAITING or after not in (Stage.HOLDING, Stage.QUEUED, Stage.UNDOING):
+            self.resources.add(resource)
+
+
+def has_waiting_undos(connection: sqlite3.Connection) -> bool:
+    return connection.execute("SELECT 1 FROM steps WHERE waits_for = 'turn' LIMIT 1").fetchone() is not None
+
 
 def is_current(connection: sqlite3.Connection) -> bool:
     present = {name for (name,) in connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'")}
@@ -162,11 +171,6 @@ def recreate(connection: sqlite3.Connection) -> None:
     for statement in _SCHEMA.split(";\n"):
         connection.execute(statement)
     connection.execute("INSERT INTO derived VALUES (?)", (DERIVED_VERSION,))
-
-
-def _may_let_another_go(row: Row, stored_row: Row | None) -> bool:
-    was_waiting = stored_row is not None and stored_row[_STAGE] == Stage.WAITING
-    return was_waiting or row[_STAGE] not in (Stage.HOLDING, Stage.QUEUED, Stage.UNDOING)
 
 
 def _step_row(run: RunState, step: StepState) -> Row:

@@ -50,11 +50,11 @@ class Use(NamedTuple):
 
 def use_of(run: RunState, step: StepState) -> Use:
     undone_after_turn = (step.undone_after_turn or step.intent.turn) if step.calls else None
-    stage = _stage(run, step)
+    stage = stage_of(run, step)
     return Use(run.id, step.intent.step, step.intent.turn, stage, step.terms.settle, step.wrote_at, undone_after_turn)
 
 
-def _stage(run: RunState, step: StepState) -> Stage:
+def stage_of(run: RunState, step: StepState) -> Stage:
     if step.in_flight:
         return Stage.HOLDING
     if step.status not in AWAITING_VERDICT:
