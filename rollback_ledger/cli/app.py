@@ -1,5 +1,6 @@
 """Gathers the commands, and turns errors into a message and an exit code."""
 
+import io
 import logging
 import sys
 
@@ -30,6 +31,8 @@ app.add_typer(maintenance.commands)
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A locale may lack the characters of users' text.
     logging.basicConfig(format="%(levelname)s: %(message)s")
     # kafka-python logs every retry as an error. We raise one clear error in their place.
     logging.getLogger("kafka").setLevel(logging.CRITICAL)

@@ -1,4 +1,5 @@
 import json
+import os
 from datetime import date, timedelta
 from pathlib import Path
 
@@ -106,6 +107,12 @@ def test_a_policy_file_is_shown_with_its_globs_and_its_text_as_text():
         "Tags of desk: 2. Times are in seconds.\n\nlist_*: read_only\n\nmail: true_side_effect\n"
         "  timing       timeout 30, respond_within 86400\n  next_steps   Say [bold]sorry\\x1b[2J\n"
     )
+
+
+def test_text_that_the_terminal_cannot_show_is_escaped():
+    Path("policy.toml").write_text('app = "desk"\n[tools.mail]\nclass = "true_side_effect"\nnext_steps = ["Ask Zoë"]\n')
+    shown = cli("catalog", "show", "policy.toml", env=os.environ | {"PYTHONIOENCODING": "ascii"}).stdout
+    assert "Ask Zo\\xeb\n" in shown
 
 
 @pytest.mark.parametrize(
