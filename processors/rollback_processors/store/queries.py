@@ -18,6 +18,7 @@ _PAGE = 1_000
 
 _USE = "run_id, number, turn, stage, settle, wrote_at, undone_after_turn"
 _USES_AT_EACH_STAGE = 16
+_STAGES_AFTER_AN_UNDO = f"'{Stage.UNDOING}', '{Stage.REVERSED}', '{Stage.STANDING}', '{Stage.COMPENSATED}'"
 
 
 def _newest_at_each_stage(condition: str, limit: int) -> str:
@@ -157,15 +158,15 @@ class Queries:
     def undone_since(self, resource: str, use: Use) -> list[Use]:
         """The older steps whose undo began after this one had acted, oldest first."""
         query = f"""SELECT {_USE} FROM steps INDEXED BY uses WHERE resource = ?1 AND undone_after_turn IS NOT NULL
-            AND stage IN ('undoing', 'reversed', 'standing', 'compensated') AND turn <= ?2
+            AND stage IN ({_STAGES_AFTER_AN_UNDO}) AND turn <= ?2
             AND iif(run_id = ?3, (turn, number) < (?2, ?4), turn < ?2 AND undone_after_turn >= ?2)
             ORDER BY turn, number"""
         return list(map(Use._make, self.select(query, resource, use.turn, use.run_id, use.number)))
 
     def next_in_line(self, resource: str) -> Use | None:
         """The newest of the undos that wait for their turn."""
-        query = f"SELECT {_USE} FROM steps WHERE resource = ? AND stage = 'waiting' ORDER BY turn DESC LIMIT 1"
-        return next(map(Use._make, self.select(query, resource)), None)
+        query = f"SELECT {_USE} FROM steps WHERE resource = ? AND stage = ? ORDER BY turn DESC LIMIT 1"
+        return next(map(Use._make, self.select(query, resource, Stage.WAITING.value)), None)
 
     def resources_waited_for(self, app: str) -> list[str]:
         query = "SELECT DISTINCT resource FROM steps INDEXED BY waiting_undos WHERE waits_for = 'turn' AND app = ?"

@@ -86,7 +86,8 @@ def _after_late_refusal(step: StepState, event: Event, at: float) -> StepState:
 
 def withdrawn(step: StepState, at: float, *, watched: bool = True) -> StepState:
     """Its action turned out not to have happened. An undo that can still land is watched for the older steps' sake."""
-    window = timing.watch_window(step) if watched and step.undo_may_be_running and step.intent.resource else 0
+    may_land = watched and step.undo_may_be_running and step.intent.resource is not None
+    window = timing.watch_window(step) if may_land else 0
     return replace(
         step,
         status=StepStatus.NOT_APPLIED,
