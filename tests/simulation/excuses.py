@@ -57,9 +57,10 @@ def for_a_standing_effect(facts, step, effect, time):
         return None
     if write := stray_behind(facts, step, effect, time):
         return stray(facts, write)
-    # It put back what its first read had shown, over a write that this read had missed.
+    # It put back what its first read had shown, or what the record corrected that to, over a write that both missed.
     read = facts.prior_read(step.id)
-    rewrote = read is not None and facts.holders(step.resource, read.as_of)[0] == effect.value
+    moments = () if read is None else (read.as_of, read.time)
+    rewrote = any(facts.holders(step.resource, moment)[0] == effect.value for moment in moments)
     return for_a_wrong_prior(facts, effect) if rewrote else None
 
 

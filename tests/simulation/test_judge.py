@@ -265,6 +265,10 @@ STORIES = {
         Story().edit(1).act(2, "b:1", "B", as_of=0.5).undo(5, "b:1", None),
         excuses.EDIT_MISSED_BY_PRIOR,
     ),
+    "a corrected prior state is put back over an outsider's later write": (
+        Story().act(1, "a:1", "A").edit(1.9).act(2, "a:2", "A", as_of=0.5).undo(5, "a:2", "A").undo(10, "a:1", None),
+        excuses.EDIT_MISSED_BY_PRIOR,
+    ),
     "a blind step returned": (
         Story().act(1, "a:1", "A", blind=True).undo(5, "a:1", None, writes=False),
         "false reversed",
