@@ -243,6 +243,28 @@ def test_a_steps_return_is_noticed_though_another_action_on_the_same_state_was_u
         assert outcome(ledger, "job") == ["reversed", "needs_human/drifted"]
 
 
+def test_a_doubtful_steps_late_write_is_noticed_though_another_action_was_undone_since(url):
+    app = Roles()
+
+    @app.catalog.stateful_external(
+        snapshot=lambda step: app.role.read(),
+        restore=lambda step: app.role.write(step.before),
+        resource=lambda: "user",
+        settle=0,
+    )
+    def promote():
+        raise TimeoutError
+
+    with Ledger(app.catalog, url) as ledger:
+        with failing(ledger, "job"), suppress(TimeoutError):
+            app.set_role("admin")
+            promote()
+        assert outcome(ledger, "job") == ["reversed"] * 2
+        app.role.write("owner")
+        until(ledger.cases)
+        assert outcome(ledger, "job") == ["reversed", "needs_human/drifted"]
+
+
 def test_one_members_return_is_noticed_though_another_was_removed_from_the_same_group_since(url):
     app = Helpdesk(resource=lambda: "policy", settle=0)
     with Ledger(app.catalog, url) as ledger:

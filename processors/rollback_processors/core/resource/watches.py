@@ -37,8 +37,9 @@ def older_step_to_check(undone_since: Sequence[Command], oldest_reads: str | Non
 
 
 def shows_another_state(ours: Command, oldest: Command, oldest_reads: str | None) -> bool:
-    """Then what the oldest step's undo left does not explain our read."""
-    return ours.method == Method.SNAPSHOT and ours.action == oldest.action and oldest_reads == Seen.CHANGED
+    """Then what the oldest step's undo left does not explain our read. A call in doubt may have written anything."""
+    may_be_ours = ours.action == oldest.action or ours.in_doubt
+    return ours.method == Method.SNAPSHOT and may_be_ours and oldest_reads == Seen.CHANGED
 
 
 def _is_newer(use: Use, ours: Use) -> bool:
