@@ -7,7 +7,7 @@ JOBS := 4
 # The tests start hundreds of processes, and each would compile its imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test check check-wheels lint format demo kafka schemas simulate chaos bench bench-crowds bench-scale replay-bfcl lock
+.PHONY: test check check-wheels lint format demo kafka schemas simulate chaos bench bench-crowds bench-scale bench-service replay-bfcl lock
 
 test: lint
 	$(BIN)/pytest -n 3 --dist loadfile
@@ -43,12 +43,16 @@ simulate: $(INSTALLED)
 chaos: $(INSTALLED)
 	$(BIN)/python -m tests.chaos --log sqlite
 	$(BIN)/python -m tests.chaos --log kafka
+	$(BIN)/python -m tests.chaos --log kafka --servers 2
 
 bench: $(INSTALLED) .venv-peers/.installed
 	$(BIN)/python -m benchmarks.speed .venv-peers/bin/python
 
 bench-crowds: $(INSTALLED)
 	$(BIN)/python -m benchmarks.crowds
+
+bench-service: $(INSTALLED)
+	$(BIN)/python -m benchmarks.service
 
 bench-scale: $(INSTALLED)
 	$(BIN)/python -m benchmarks.scale

@@ -1,31 +1,57 @@
 # The whole system on one machine, with the demo's app. See docs/docker.md.
 
-x-ledger: &ledger
+x-image: &image
   build: .
   init: true
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
-  environment: &environment
-    ROLLBACK_LEDGER_URL: kafka://kafka:19092
-    ROLLBACK_LEDGER_KAFKA_STATE_DIR: /var/lib/rollback-ledger/copies
-    ROLLBACK_LEDGER_SITE: /var/lib/rollback-ledger/site
-    ROLLBACK_LEDGER_DEMO_SIMULATORS: http://simulators:8500
-  volumes:
-    - copies:/var/lib/rollback-ledger/copies
-    - site:/var/lib/rollback-ledger/site
 
-x-service: &service
-  <<: *ledger
+x-lasting: &lasting
   restart: unless-stopped
   stop_grace_period: 20s
+
+x-healthcheck: &healthcheck
+  interval: 10s
+  timeout: 10s
+  retries: 6
+  start_period: 30s
+
+# Only the processor and the servers reach Kafka.
+x-on-kafka: &on-kafka
+  <<: *image
+  environment: &kafka-environment
+    ROLLBACK_LEDGER_URL: kafka://kafka:19092
+    ROLLBACK_LEDGER_KAFKA_STATE_DIR: /var/lib/rollback-ledger/copies
+  volumes: ["copies:/var/lib/rollback-ledger/copies"]
   depends_on:
     topics: { condition: service_completed_successfully }
-  healthcheck: &healthcheck
-    test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:9464/metrics')"]
-    interval: 10s
-    timeout: 10s
-    retries: 6
-    start_period: 30s
+
+x-server: &server
+  <<: [*on-kafka, *lasting]
+  command: serve --host 0.0.0.0 --port 8000 --allow-host nginx
+  environment:
+    <<: *kafka-environment
+    ROLLBACK_LEDGER_TOKENS: "${ROLLBACK_LEDGER_TOKENS:-\
+      demo:operator:only-for-this-machine,\
+      prometheus:viewer:prometheus-on-this-machine,\
+      agent:agent@helpdesk:agent-on-this-machine,\
+      worker:worker@helpdesk:worker-on-this-machine,\
+      poller:poller@helpdesk:poller-on-this-machine}"
+  healthcheck:
+    <<: *healthcheck
+    test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8000/readyz')"]
+
+# The app's processes are thin clients: each has an address and a token, and no copy of the ledger.
+x-thin-client: &thin-client
+  <<: *image
+  environment: &thin-environment
+    ROLLBACK_LEDGER_URL: http://nginx:8000
+    ROLLBACK_LEDGER_ALLOW_HTTP: "1" # Compose's network does not leave this machine.
+    ROLLBACK_LEDGER_SITE: /var/lib/rollback-ledger/site
+    ROLLBACK_LEDGER_DEMO_SIMULATORS: http://simulators:8500
+  volumes: ["site:/var/lib/rollback-ledger/site"]
+  depends_on:
+    nginx: { condition: service_healthy }
 
 services:
   kafka:
@@ -55,54 +81,70 @@ services:
       timeout: 30s
 
   topics:
-    <<: *ledger
+    <<: *on-kafka
     command: topics create
     restart: on-failure
     depends_on:
       kafka: { condition: service_healthy }
 
   processor:
-    <<: *service
+    <<: [*on-kafka, *lasting]
     command: processor --metrics-host 0.0.0.0 --metrics-port 9464
-
-  worker:
-    <<: *service
-    command: worker rollback_ledger.demo.app:actions --no-probes --metrics-host 0.0.0.0 --metrics-port 9464
-
-  poller:
-    <<: *service
-    command: poller rollback_ledger.demo.app:actions --metrics-host 0.0.0.0 --metrics-port 9464
-
-  server:
-    <<: *service
-    command: serve --host 0.0.0.0 --port 8000
-    ports: ["127.0.0.1:8000:8000"]
-    environment:
-      <<: *environment
-      ROLLBACK_LEDGER_TOKENS: ${ROLLBACK_LEDGER_TOKENS:-demo:operator:only-for-this-machine}
     healthcheck:
       <<: *healthcheck
-      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8000/readyz')"]
+      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:9464/metrics')"]
+
+  server-1: *server
+
+  server-2: *server
+
+  nginx:
+    image: nginx:1.28-alpine
+    restart: unless-stopped
+    ports: ["127.0.0.1:8000:8000"]
+    volumes: ["./deploy/nginx:/etc/nginx/conf.d:ro"]
+    depends_on:
+      server-1: { condition: service_healthy }
+      server-2: { condition: service_healthy }
+    healthcheck:
+      <<: *healthcheck
+      test: [CMD, wget, -q, --spider, "http://127.0.0.1:8000/readyz"]
+
+  worker:
+    <<: [*thin-client, *lasting]
+    command: worker rollback_ledger.demo.app:actions --no-probes
+    environment:
+      <<: *thin-environment
+      ROLLBACK_LEDGER_TOKEN: ${ROLLBACK_LEDGER_WORKER_TOKEN:-worker-on-this-machine}
+
+  poller:
+    <<: [*thin-client, *lasting]
+    command: poller rollback_ledger.demo.app:actions
+    environment:
+      <<: *thin-environment
+      ROLLBACK_LEDGER_TOKEN: ${ROLLBACK_LEDGER_POLLER_TOKEN:-poller-on-this-machine}
 
   simulators:
-    <<: *service
+    <<: [*image, *lasting]
     command: simulators --host 0.0.0.0 --port 8500
-    depends_on: {}
-    volumes: []
     healthcheck:
       <<: *healthcheck
       test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8500/healthz')"]
 
   # An agent whose runs fail. Start it with: docker compose run --rm demo
   demo:
-    <<: *ledger
+    <<: *thin-client
     command: demo --attach --runs 3 --seed 2
     profiles: [demo]
     restart: "no"
+    environment:
+      <<: *thin-environment
+      ROLLBACK_LEDGER_TOKEN: ${ROLLBACK_LEDGER_AGENT_TOKEN:-agent-on-this-machine}
     depends_on:
+      nginx: { condition: service_healthy }
       processor: { condition: service_healthy }
-      worker: { condition: service_healthy }
-      poller: { condition: service_healthy }
+      worker: { condition: service_started }
+      poller: { condition: service_started }
       simulators: { condition: service_healthy }
 
   prometheus:

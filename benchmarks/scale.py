@@ -110,7 +110,7 @@ async def leave_waiting(url: str) -> dict[str, float]:
 
     async with Ledger(catalog, url, drain=0) as ledger:
         await many(WAITING_RUNS, fail)
-        select = ledger._runtime.backend.queries.select
+        select = ledger._runtime.log.queries.select
         query = "SELECT count(*) FROM runs WHERE status = 'rolling_back' AND wake_at > ?"
         while select(query, time.time() + 3600)[0][0] < WAITING_RUNS:
             await asyncio.sleep(1)

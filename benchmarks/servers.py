@@ -9,10 +9,12 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 from tools.kafka.broker import Broker
 
 COMMAND = [sys.executable, "-m", "rollback_ledger"]
+TOKEN = "the-benchmarks-own-token"
 
 
 def postgres_programs() -> Path | None:
@@ -57,3 +59,24 @@ def kafka(folder: Path) -> Iterator[str]:
                 processor.terminate()
     finally:
         broker.stop()
+
+
+class LedgerServer(NamedTuple):
+    address: str
+    pid: int
+
+    def cpu_seconds(self) -> float:
+        user, system = Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+        return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+
+@contextmanager
+def ledger_server(url: str) -> Iterator[LedgerServer]:
+    """`rollback-ledger serve`, where `TOKEN` is a worker's for the app `bench`."""
+    command = [*COMMAND, "serve", "--url", url, "--port", "0"]
+    environment = os.environ | {"ROLLBACK_LEDGER_TOKENS": f"bench:worker@bench:{TOKEN}"}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as server:
+        try:
+            yield LedgerServer(server.stdout.readline().split()[-1], server.pid)
+        finally:
+            server.terminate()

@@ -14,9 +14,8 @@ from pathlib import Path
 from benchmarks import servers
 from benchmarks.measuring import median_seconds
 from rollback_ledger import Catalog, Ledger
-from rollback_processors.store import Queries, Store
-from rollback_producers.sqlite import log
-from rollback_producers.sqlite.database import Database
+from rollback_processors.storage import Queries, Store, event_rows
+from rollback_processors.storage.database import Database
 from rollback_schemas.envelope import decode_stored
 
 ROUNDS = 3
@@ -61,7 +60,7 @@ def action_overhead(folder: Path) -> tuple[float, float]:
     def two_writes() -> None:
         for _ in range(2):
             with database.writing() as connection:
-                log.append(connection, [(log.last_position(connection) + 1, "run", 0.0, b"x" * 500)])
+                event_rows.append(connection, [(event_rows.last_position(connection) + 1, "run", 0.0, b"x" * 500)])
 
     ours, bare = [], []
     with Ledger(catalog, f"sqlite:///{folder}/overhead.db") as ledger:

@@ -1,23 +1,26 @@
 """What people do with cases (rule 10). Each act is an event, and log order settles a race between two people."""
 
 from rollback_ledger.client import Client
-from rollback_processors.views import case_of
 from rollback_producers.errors import UnknownRun
 from rollback_schemas import events
 from rollback_schemas.base import Payload
 from rollback_schemas.cases import Case
 from rollback_schemas.errors import InvalidInput, LimitExceeded
 from rollback_schemas.limits import MAX_TEXT_LENGTH, check_name, clip, split_step_id
+from rollback_schemas.listings import CaseInFull
+from rollback_schemas.questions import CaseOf
 from rollback_schemas.vocabulary import CaseOutcome
 
 
 def find_case(client: Client, case_id: str) -> Case:
-    run_id, number = split_step_id(case_id)
-    run = client.state(run_id)
-    step = run.steps.get(number)
-    if step is None or step.case is None:
+    return find_case_in_full(client, case_id).case
+
+
+def find_case_in_full(client: Client, case_id: str) -> CaseInFull:
+    found = client.ask(CaseOf(*split_step_id(case_id)))
+    if found is None:
         raise UnknownRun(f"There is no case {case_id!r}. `rollback-ledger cases list` lists the open ones.")
-    return case_of(run, step, step.case)
+    return found
 
 
 class Casework:
@@ -50,7 +53,7 @@ class Casework:
     def check(self, step_id: str) -> None:
         """Have any step's real state read now, whether or not it has a case."""
         run_id, number = split_step_id(step_id)
-        if number not in self._client.state(run_id).steps:
+        if all(step.number != number for step in self._client.report(run_id).steps):
             raise UnknownRun(f"Run {run_id!r} has no step {number}.")
         request = events.CheckRequested(step=number, by=self._by)
         self._client.request(run_id, request, f"Step {step_id} cannot be checked")

@@ -11,14 +11,13 @@ from rollback_ledger.runtime import Runtime
 from rollback_producers.catalog import Catalog
 from rollback_producers.clock import Duration, to_seconds
 from rollback_producers.errors import NoActiveRun, Refusal
-from rollback_producers.run import Past, Run
+from rollback_producers.run import Run
 from rollback_producers.step import Step
 from rollback_producers.waiting import complete
 from rollback_schemas.cases import Case
 from rollback_schemas.errors import InvalidInput
 from rollback_schemas.limits import check_name
 from rollback_schemas.reports import Report
-from rollback_schemas.vocabulary import StepStatus
 
 
 class Ledger:
@@ -26,8 +25,11 @@ class Ledger:
 
     Args:
         catalog: the app's actions.
-        url: `sqlite:///ledger.db` or `kafka://host:9092`. The default is `ROLLBACK_LEDGER_URL`, and then
-            `sqlite:///.rollback-ledger/ledger.db`.
+        url: `sqlite:///ledger.db`, a server's `https://ledger.example.com`, or `kafka://host:9092`. The default is
+            `ROLLBACK_LEDGER_URL`, and then `sqlite:///.rollback-ledger/ledger.db`.
+        token: for the server. The default is `ROLLBACK_LEDGER_TOKEN`.
+        ca_file: a PEM file with the private CA that signed the server's certificate.
+        allow_http: accept a plain `http://` URL of another machine.
         worker: run this app's worker and poller in the background, and on SQLite the processor too.
         lease: a run fails when its agent has been silent for this long.
         drain: on exit, wait this long for the rollbacks that were started here, and for snapshots that are still due.
@@ -40,6 +42,9 @@ class Ledger:
         catalog: Catalog,
         url: str | None = None,
         *,
+        token: str | None = None,
+        ca_file: str | os.PathLike[str] | None = None,
+        allow_http: bool | None = None,
         worker: bool = True,
         lease: Duration = 30,
         drain: Duration = 30,
@@ -52,7 +57,7 @@ class Ledger:
         if approve is not None and not callable(approve):
             raise InvalidInput("`approve` must be a function that takes one Step.")
         self.catalog = catalog
-        self._location = locate(url)
+        self._location = locate(url, token=token, ca_file=ca_file, allow_http=allow_http)
         self._worker = worker
         self._lease = to_seconds(lease, "lease")
         self._drain = to_seconds(drain, "drain", zero_allowed=True)
@@ -90,17 +95,7 @@ class Ledger:
 
     def resume(self, id: str) -> Run:
         """A paused run, for `with` or `async with`, in this process or any other."""
-        runtime = self._runtime
-
-        def past() -> Past:
-            run = runtime.client.state(id)
-            if run.agent.app != self.catalog.name:
-                raise Refusal(f"Run {id!r} belongs to the app {run.agent.app}, not {self.catalog.name}.")
-            steps = [run.steps[number] for number in sorted(run.steps)]
-            deferred = [step.intent for step in steps if step.status is StepStatus.DEFERRED]
-            return Past(max(run.steps, default=0), deferred)
-
-        return Run(runtime.session, check_name(id, "run id"), past=past)
+        return Run(self._runtime.session, check_name(id, "run id"), resumes=True)
 
     def report(self, id: str) -> Report:
         """The run as it stands now."""
@@ -124,7 +119,7 @@ class Ledger:
             runtime.follow_rollback(id)
 
     def cases(self) -> list[Case]:
-        """The open cases of every app in the ledger, most urgent first."""
+        """The open cases of every app in the ledger, or of those that the token is for, most urgent first."""
         return self._runtime.client.open_cases()
 
     @property
@@ -147,7 +142,7 @@ class Ledger:
         return Runtime(self.catalog, self._location, worker=worker, lease=self._lease, approve=self._approve, loop=loop)
 
     def _enter(self, loop: asyncio.AbstractEventLoop | None) -> None:
-        if self._open is not None:
+        if self._open is not None and self._open.session.pid == os.getpid():  # A forked child may open its own.
             raise Refusal("This Ledger is already open. Share it, or make another.")
         runtime = self._start(worker=self._worker, loop=loop)
         if self._metrics_port is not None:

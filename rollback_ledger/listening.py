@@ -25,7 +25,7 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 @contextmanager
-def answering(app: Any, listener: socket.socket, host: str, **options: Any) -> Iterator[str]:
+def answering(app: Any, listener: socket.socket, host: str, scheme: str = "http", **options: Any) -> Iterator[str]:
     """Serve for the length of the block, and yield the address. `options` go to uvicorn."""
     config = uvicorn.Config(
         app,
@@ -45,7 +45,7 @@ def answering(app: Any, listener: socket.socket, host: str, **options: Any) -> I
             thread.join(0.01)
             if not thread.is_alive():
                 raise LedgerError("The server stopped while it was starting. Its error is printed above.")
-        yield f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+        yield f"{scheme}://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
     finally:
         server.should_exit = True
         thread.join()

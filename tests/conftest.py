@@ -4,6 +4,7 @@ import subprocess
 import pytest
 
 from tests.support.kafka import broker, kafka, kafka_url  # noqa: F401
+from tests.support.served import http_url  # noqa: F401
 
 
 @pytest.fixture(autouse=True)
@@ -21,9 +22,15 @@ def sqlite_url(tmp_path):
     return f"sqlite:///{tmp_path}/ledger.db"
 
 
-@pytest.fixture(params=["sqlite", "kafka"])
+@pytest.fixture(params=["sqlite", "kafka", "http"])
 def url(request):
-    """An empty ledger on each log. Tests that take this are the contract that both logs keep."""
+    """An empty ledger over each transport. Tests that take this are the contract that all three keep."""
+    return request.getfixturevalue(f"{request.param}_url")
+
+
+@pytest.fixture(params=["sqlite", "kafka"])
+def direct_url(request):
+    """For what needs the log itself, such as a server or an export."""
     return request.getfixturevalue(f"{request.param}_url")
 
 
@@ -44,7 +51,17 @@ def spawn():
 
 _NEEDS_A_SERVER = {"broker", "spawn"}
 _SLOW = (
-    *("chaos/", "demo/", "kafka/", "processes/", "operations/", "server/", "maintenance/", "contract/test_other"),
+    *(
+        "chaos/",
+        "demo/",
+        "kafka/",
+        "processes/",
+        "operations/",
+        "server/",
+        "service/",
+        "maintenance/",
+        "contract/test_other",
+    ),
     *("agents/test_mcp_proxy", "agents/test_examples", "files/test_crashes", "simulation/test_simulation"),
 )
 """These start servers or many processes, or run hundreds of simulations."""

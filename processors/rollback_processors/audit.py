@@ -1,15 +1,14 @@
 """Looks through recent history for tags that the evidence does not bear out. It changes nothing."""
 
 from collections.abc import Callable, Iterator
-from enum import StrEnum
 from math import ceil
 from typing import NamedTuple
 
 from rollback_processors.core import RunState, StepState
-from rollback_processors.store import Queries
+from rollback_processors.storage import Queries
 from rollback_processors.views import evidence_of
 from rollback_schemas import events
-from rollback_schemas.base import Model
+from rollback_schemas.listings import Audit, Finding, Suspicion
 from rollback_schemas.vocabulary import UNKNOWN, CaseReason, Reversibility, RunStatus, Seen, StepStatus
 
 _FAILED = (RunStatus.ROLLING_BACK, RunStatus.ROLLED_BACK, RunStatus.NEEDS_HUMAN, RunStatus.RESOLVED)
@@ -21,34 +20,6 @@ _FEWEST_STEPS = 3
 """One or two bad outcomes are more likely an outage than a wrong tag."""
 _CLOSE_TO_DEADLINE = 0.8
 _EXAMPLES = 3
-
-
-class Suspicion(StrEnum):
-    NEVER_CONFIRMED = "never_confirmed"
-    RARELY_CONFIRMED = "rarely_confirmed"
-    RETRACTED = "retracted"
-    EFFECT_NEVER_SEEN = "effect_never_seen"
-    NEAR_DEADLINE = "near_deadline"
-    UNTAGGED = "untagged"
-
-
-class Finding(Model):
-    """`count` of the `out_of` steps that could have shown this suspicion did."""
-
-    app: str
-    action: str
-    reversibility: Reversibility
-    suspicion: Suspicion
-    count: int
-    out_of: int
-    example_runs: list[str]
-    summary: str
-    suggestion: str
-
-
-class Audit(Model):
-    runs_read: int
-    findings: list[Finding]
 
 
 class _Use(NamedTuple):
@@ -108,18 +79,17 @@ def audit(queries: Queries, *, app: str | None = None, runs: int = 500) -> Audit
 def _recent_runs(queries: Queries, app: str | None, limit: int) -> Iterator[RunState]:
     """Newest first."""
 
-    def newest(condition: str) -> list[tuple[int, str]]:
-        query = f"""SELECT position, run_id
-            FROM (SELECT position, run_id, app FROM runs WHERE {condition} ORDER BY position DESC LIMIT ?1)
-            WHERE ?2 IS NULL OR app = ?2 ORDER BY position DESC LIMIT ?3"""
-        return queries.select(query, limit if app is None else limit * _SEARCHED_PER_RUN, app, limit)
+    searched = limit if app is None else limit * _SEARCHED_PER_RUN
 
-    failed = sorted((row for status in _FAILED for row in newest(f"status = '{status}'")), reverse=True)[:limit]
+    def newest(status: RunStatus | None) -> list[tuple[int, str]]:
+        return queries.newest_runs(status, app, searched=searched, limit=limit)
+
+    failed = sorted((row for status in _FAILED for row in newest(status)), reverse=True)[:limit]
     chosen: set[tuple[int, str]] = set()
-    for sample in (failed, newest("1")):
+    for sample in (failed, newest(None)):
         events_left = limit * _EVENTS_PER_RUN
         for position, run_id in sample:
-            events_left -= queries.select("SELECT count(*) FROM events WHERE run_id = ?", run_id)[0][0]
+            events_left -= queries.event_count(run_id)
             chosen.add((position, run_id))
             if events_left <= 0:
                 break

@@ -9,6 +9,7 @@ from rollback_schemas import events
 from rollback_schemas.cases import CaseUpdate
 from rollback_schemas.commands import Command
 from rollback_schemas.envelope import Event
+from rollback_schemas.vocabulary import Obstacle
 
 _CASE_CHANGES: dict[type, str] = {
     events.Verdict: "opened",
@@ -25,6 +26,7 @@ class Change(NamedTuple):
     event: Event
     before: RunState
     after: RunState
+    arrived_at: float = 0.0
 
     def steps(self) -> Iterator[tuple[StepState | None, StepState]]:
         """Each step that the event touched, before and after."""
@@ -33,17 +35,20 @@ class Change(NamedTuple):
 
     @property
     def may_issue_commands(self) -> bool:
-        return type(self.event.data) is events.CommandIssued or self.before.importing
+        data = self.event.data
+        passes_one_on = type(data) is events.Confirmation and data.obstacle == Obstacle.NO_COPY
+        return type(data) is events.CommandIssued or passes_one_on or self.before.importing
 
     def commands(self) -> Iterator[Command]:
-        """Commands to send: new ones, and after an import those that history left open."""
+        """Commands to send: new ones, those that a poller has passed on, and after an import the open ones."""
         if self.after.importing:
             return
         for before, step in self.steps():
             command = step.command
             if command is None or command.worker is not None:
                 continue
-            if self.before.importing or before is None or before.command is None or before.command.id != command.id:
+            earlier = None if before is None or self.before.importing else before.command
+            if earlier is None or (earlier.id, earlier.kind) != (command.id, command.kind):
                 yield command_of(self.after, step, command)
 
     def changed_cases(self) -> Iterator[tuple[str, StepState]]:

@@ -9,11 +9,11 @@ from contextlib import contextmanager
 
 from rollback_processors.core import Moment
 from rollback_processors.core.run.state import NEVER
-from rollback_processors.store import Store
-from rollback_processors.store.batch import Batch
-from rollback_processors.store.clock import SteadyClock
+from rollback_processors.storage import Store
+from rollback_processors.storage.batch import Batch
+from rollback_processors.storage.clock import SteadyClock
 from rollback_producers.clock import Clock
-from rollback_producers.journal import Receipt
+from rollback_producers.ports import Receipt
 from rollback_schemas.envelope import Event
 
 _TIMERS_PER_TURN = 256

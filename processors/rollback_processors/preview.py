@@ -1,23 +1,11 @@
 """What a rollback would do, going by the record alone."""
 
-from typing import Literal
-
 from rollback_processors.core import RunState, StepState
 from rollback_processors.core.run.decide import is_held_by_a_hole
 from rollback_processors.core.run.state import AWAITING_VERDICT
 from rollback_processors.core.run.undoing import verdict_from_record
-from rollback_schemas.base import Model
+from rollback_schemas.listings import Plan, PlannedStep
 from rollback_schemas.vocabulary import Method, Reversibility, Seen, StepStatus
-
-Plan = Literal["undo", "reverse", "case", "nothing"]
-
-
-class PlannedStep(Model):
-    number: int
-    action: str
-    reversibility: Reversibility
-    plan: Plan
-    detail: str
 
 
 def preview_of(run: RunState) -> list[PlannedStep]:

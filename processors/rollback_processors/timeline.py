@@ -1,24 +1,16 @@
 """A run's events in words."""
 
 from collections.abc import Iterable
-from datetime import UTC, datetime
+from datetime import UTC
 
 from rollback_processors.changes import Change
 from rollback_processors.core.run.state import Hole
 from rollback_schemas import events
-from rollback_schemas.base import Model, Payload
-from rollback_schemas.vocabulary import WHOLE_RUN, CommandKind, Purpose, UndoOutcome
+from rollback_schemas.base import Payload
+from rollback_schemas.listings import Entry
+from rollback_schemas.vocabulary import WHOLE_RUN, CommandKind, Obstacle, Purpose, UndoOutcome
 
 _LEFT_OUT = (events.RunRenewed, events.EventUnreadable)
-
-
-class Entry(Model):
-    time: datetime
-    type: str
-    step: int | None
-    text: str
-    counted: bool
-    """False for an event that was refused, such as a stale confirmation."""
 
 
 def timeline_of(changes: Iterable[Change]) -> list[Entry]:
@@ -99,6 +91,10 @@ def _of_answer(data: Payload, change: Change) -> str | None:
         case events.UndoReported():
             parts = (_read(data.before), f"Undo {data.outcome}{_and(data.error)}", _read(data.after))
             return "; ".join(part for part in parts if part)
+        case events.Confirmation(obstacle=Obstacle.NO_COPY):
+            return "A poller passed the read on to a worker" + (
+                "" if data.seen == "unknown" else f". It saw: {data.seen}"
+            )
         case events.Confirmation(obstacle=str()) if is_look or data.seen == "unknown":
             return f"Not read{_and(data.detail)}"
         case events.Confirmation(looked=True, after_undo_of=str(older)) if is_look:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from rollback_processors.core import RunState, StepState
-from rollback_processors.core.run.phases import Held, WaitingForTurn
+from rollback_processors.core.run.phases import Held, NoWorker, WaitingForTurn
 from rollback_processors.core.run.state import CaseState, OpenCommand
 from rollback_processors.differences import values_of
 from rollback_schemas import events
@@ -12,8 +12,17 @@ from rollback_schemas.cases import Case, Comment
 from rollback_schemas.commands import Command
 from rollback_schemas.envelope import Event
 from rollback_schemas.limits import step_id
+from rollback_schemas.questions import Need
 from rollback_schemas.reports import Evidence, Report, StepReport
-from rollback_schemas.vocabulary import WHOLE_RUN, CaseReason, CaseStatus, Reversibility, RunStatus, StepStatus
+from rollback_schemas.vocabulary import (
+    WHOLE_RUN,
+    CaseReason,
+    CaseStatus,
+    CommandKind,
+    Reversibility,
+    RunStatus,
+    StepStatus,
+)
 
 _GENERAL_ADVICE = {
     CaseReason.IRREVERSIBLE: "Find out what {action} did, and make up for it by hand.",
@@ -90,7 +99,8 @@ def command_of(run: RunState, step: StepState, command: OpenCommand) -> Command:
     intent, finish = step.intent, step.finish
     return Command(
         id=command.id,
-        kind=command.order.kind,
+        kind=command.kind,
+        reads=command.passed_on_by is not None or None,
         purpose=command.order.purpose,
         app=run.agent.app,
         run_id=run.id,
@@ -122,6 +132,15 @@ def command_of(run: RunState, step: StepState, command: OpenCommand) -> Command:
         secrets=run.has_secrets,
         timeout=step.terms.timeout,
     )
+
+
+def awaited_by(run: RunState, step: StepState) -> Need | None:
+    """The worker or poller that would end the step's case, if it is an unclaimed `no_handler` one."""
+    case, phase = step.case, step.round.phase
+    if case is None or case.reason is not CaseReason.NO_HANDLER or case.outcome or case.claimed_by or run.importing:
+        return None
+    kind = phase.command_kind if isinstance(phase, NoWorker) else CommandKind.PROBE
+    return Need(run.id, step.number, str(kind), step.intent.action, step.reversibility, step.method, step.site)
 
 
 def _first_call_is_due(step: StepState, command: OpenCommand) -> bool:

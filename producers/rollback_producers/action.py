@@ -5,10 +5,11 @@ import json
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import partial
 from hashlib import blake2b
 from typing import Any, NamedTuple
 
+from rollback_producers.forks import cached_property
 from rollback_producers.parameters import Parameters, snapshot_codec, wanted_arguments
 from rollback_producers.secrets import MASK, Withheld, scrub, scrub_json, texts_in, texts_to_mask, withhold
 from rollback_producers.site import Site

@@ -7,6 +7,7 @@ from rollback_producers.errors import ResourceBusy
 from rollback_producers.session import Session
 from rollback_producers.waiting import Waits
 from rollback_schemas.limits import step_id
+from rollback_schemas.questions import AdmissionFor, ApproachFor
 from rollback_schemas.resources import Admission, Approach, Blocker, Entrant
 
 _SHORTEST_WAIT = 30.0
@@ -21,7 +22,6 @@ class Entering:
         self._action = action
         self._entrant = entrant
         self._waits = waits
-        self._gate = session.journal.resources
         self._clock = session.author.clock
 
     async def queue(self, held: ExitStack) -> None:
@@ -37,32 +37,29 @@ class Entering:
 
     async def approach(self) -> Approach:
         """Return once the resource is free."""
-        approach = self._gate.approach(self._entrant)
         waited_for: Blocker | None = None
-        give_up_at = 0.0
-        while approach.blocker is not None:
-            with self._session.journal.next_change(self._entrant.resource) as change:
-                approach = self._gate.approach(self._entrant)
-                if (blocker := approach.blocker) is None:
-                    break
-                now = self._clock.monotonic()
-                if blocker != waited_for:
-                    waited_for, give_up_at = blocker, now + self._patience(holder=blocker.holds)
-                if now >= give_up_at:
-                    raise self._busy(blocker)
-                await self._waits.for_ledger(change, give_up_at - now)
-        return approach
+        give_up_at = seconds = 0.0
+        while True:
+            approach = await self._session.log.ask(ApproachFor(self._entrant, seconds=seconds), self._waits)
+            if (blocker := approach.blocker) is None:
+                return approach
+            now = self._clock.monotonic()
+            if blocker != waited_for:
+                waited_for, give_up_at = blocker, now + self._patience(holder=blocker.holds)
+            if (seconds := give_up_at - now) <= 0:
+                raise self._busy(blocker)
 
     async def is_admitted(self, approach: Approach) -> bool:
         """Ask once the intent has counted."""
-        if (caught_up := self._session.journal.catch_up()) is not None:
-            await self._waits.result(caught_up)
-        admission = self._gate.admit(self._entrant, approach)
+
+        async def ask(seconds: float) -> Admission:
+            question = AdmissionFor(self._entrant, approach.turn, approach.history, seconds=seconds)
+            return await self._session.log.ask(question, self._waits)
+
+        admission = await ask(0)
         give_up_at = self._clock.monotonic() + _SECONDS_FOR_A_RIVAL_TO_WITHDRAW
         while admission is Admission.WAIT and (seconds := give_up_at - self._clock.monotonic()) > 0:
-            with self._session.journal.next_change(self._entrant.resource) as change:
-                if (admission := self._gate.admit(self._entrant, approach)) is Admission.WAIT:
-                    await self._waits.for_ledger(change, seconds)
+            admission = await ask(seconds)
         return admission is Admission.ACT
 
     def _patience(self, *, holder: bool) -> float:
@@ -70,6 +67,8 @@ class Entering:
         return max(_SHORTEST_WAIT, 3 * terms.settle, terms.timeout if holder else 0.0)
 
     def _busy(self, blocker: Blocker) -> ResourceBusy:
+        if not blocker.run_id:
+            return ResourceBusy(f"{self._action.name} was not run: another app is using the same resource.")
         other = step_id(blocker.run_id, blocker.number)
         if blocker.holds:
             return self._held_by(other)

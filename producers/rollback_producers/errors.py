@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from rollback_schemas.errors import InvalidInput, LedgerError
+from rollback_schemas.errors import InvalidInput, LedgerError, LimitExceeded
 from rollback_schemas.limits import MAX_SECONDS
 
 
@@ -68,3 +68,17 @@ class SecretWithheld(LedgerError):
 
 class LedgerUnavailable(LedgerError):
     """The log cannot be opened, read or written."""
+
+
+class AccessDenied(LedgerUnavailable):
+    """The server does not know the token, or the token's role or apps do not allow this."""
+
+
+FAULTS: dict[str, type[LedgerError]] = {
+    "limit": LimitExceeded,
+    "invalid": InvalidInput,
+    "unknown": UnknownRun,
+    "refused": Refusal,
+    "denied": AccessDenied,
+}
+"""The errors that a server hands on to a thin client, by their names on the wire. The more specific come first."""

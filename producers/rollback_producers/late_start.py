@@ -5,8 +5,8 @@ from collections.abc import Callable
 from concurrent.futures import Future
 
 from rollback_producers.errors import RunLost
-from rollback_producers.journal import Receipt
 from rollback_producers.leases import Lease
+from rollback_producers.ports import Receipt
 from rollback_producers.session import Session
 from rollback_producers.waiting import Waits
 from rollback_schemas.events import RunStarted

@@ -6,7 +6,8 @@ from concurrent.futures import Future
 from contextlib import suppress
 from math import inf
 
-from rollback_producers.journal import Author, Journal, Receipt
+from rollback_producers.authors import Author
+from rollback_producers.ports import Log, Receipt
 from rollback_schemas.base import Payload
 from rollback_schemas.envelope import Event
 from rollback_schemas.errors import LedgerError
@@ -18,7 +19,7 @@ logger = logging.getLogger("rollback_ledger")
 class Lease:
     """One agent's hold on one run."""
 
-    def __init__(self, run_id: str, journal: Journal, author: Author) -> None:
+    def __init__(self, run_id: str, log: Log, author: Author) -> None:
         self.run_id = run_id
         self.owner = author.unguessable()
         self.users = 0
@@ -27,14 +28,14 @@ class Lease:
         """Results that could not be written. They are sent again, with the same ids."""
         self.spoke_at = inf
         """There is nothing to renew before its first event."""
-        self._journal = journal
+        self._log = log
         self._author = author
 
     def event(self, data: Payload) -> Event:
         return self._author.event(self.run_id, data)
 
     def send(self, event: Event) -> Future[Receipt]:
-        future = self._journal.append(event)
+        future = self._log.append(event)
         self.spoke_at = self._author.clock.monotonic()
         return future
 

@@ -1,33 +1,38 @@
 """The agent's reads of the real state, before and after an action (rules 5 and 6)."""
 
 import logging
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from rollback_producers.action import Action, Handler, RecordedCall
 from rollback_producers.errors import LedgerUnavailable, NotApplied, SnapshotFailed
-from rollback_producers.journal import Gate
 from rollback_producers.large_values import whole_snapshot
 from rollback_producers.reading import reading_from_probe
 from rollback_producers.secrets import describe
 from rollback_producers.step import ObservedStep, Step
 from rollback_producers.waiting import Waits
 from rollback_schemas.errors import InvalidInput, LedgerError
-from rollback_schemas.resources import Approach, Prior, PriorRead
+from rollback_schemas.resources import Approach, Prior, PriorRead, Write
 from rollback_schemas.vocabulary import UNKNOWN, Method, Reversibility, Seen
 
 logger = logging.getLogger("rollback_ledger")
+
+WeighPrior = Callable[[PriorRead, Sequence[Write]], Prior]
+"""The policy's rule for what a read is worth, given the ledger's own recent writes."""
 
 
 class Observer:
     """For one try at a step. `prior` and the result of `read_after` are fields of its events."""
 
-    def __init__(self, action: Action, call: RecordedCall, step: Step, gate: Gate, approach: Approach | None) -> None:
+    def __init__(
+        self, action: Action, call: RecordedCall, step: Step, weigh: WeighPrior, approach: Approach | None
+    ) -> None:
         self.step = step
         self.prior: dict[str, Any] = {}
         self._action = action
         self._call = call
-        self._gate = gate
+        self._weigh = weigh
         self._approach = _with_whole_snapshots(approach, step) if approach and approach.recent_writes else None
         self._as_read: tuple[Any, ...] = ()
 
@@ -113,7 +118,7 @@ class Observer:
                 return prior
             args_read = step.arguments_read if step.went_by_arguments_alone else None
         read = PriorRead(prior, self.step.run_id, self._action.name, args, args_read, self._action.ignore)
-        return self._gate.prior(read, self._approach)
+        return self._weigh(read, self._approach.recent_writes)
 
     def _note(self, prior: Prior) -> None:
         if prior.usable and prior.doubt is not None:

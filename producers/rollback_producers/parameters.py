@@ -4,9 +4,9 @@ import inspect
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property
 from typing import Any, get_args, get_origin, get_type_hints
 
+from rollback_producers.forks import cached_property
 from rollback_producers.values import Codec, Role
 
 _UNTYPED = Codec()

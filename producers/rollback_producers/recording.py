@@ -4,7 +4,6 @@ import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from functools import cached_property
 from hashlib import blake2b
 from typing import Any, NamedTuple, TypeVar
 
@@ -12,6 +11,7 @@ from rollback_producers import folders, next_steps
 from rollback_producers.action import Action, RecordedCall
 from rollback_producers.entering import Entering
 from rollback_producers.errors import NotApplied, NotApproved, RunLost, Unfinished
+from rollback_producers.forks import cached_property
 from rollback_producers.lazy_work import is_still_running
 from rollback_producers.observing import Observer
 from rollback_producers.secrets import describe
@@ -174,9 +174,7 @@ class Recording:
         where = self._working_folder()
         if self.action.method not in (Method.UNDO, Method.NONE):
             step = self.step if self._observer is None else replace(self.step, before=None)
-            observer = self._observer = Observer(
-                self.action, self.call, step, self._session.journal.resources, approach
-            )
+            observer = self._observer = Observer(self.action, self.call, step, self._session.weigh_prior, approach)
             await observer.read_before(waits)
             self.step, prior = observer.step, observer.prior
         intent = self._intent(StepStarted, turn=0 if approach is None else approach.turn, **prior, **where)

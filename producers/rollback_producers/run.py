@@ -4,13 +4,13 @@ import inspect
 import logging
 import os
 import threading
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar, Token
 from datetime import datetime
 from functools import wraps
 from types import TracebackType
-from typing import Any, NamedTuple, ParamSpec, Self, TypeVar, cast
+from typing import Any, ParamSpec, Self, TypeVar, cast
 
 from rollback_producers.action import Action, RecordedCall
 from rollback_producers.calls import Call
@@ -27,9 +27,10 @@ from rollback_producers.step_writer import StepWriter
 from rollback_producers.waiting import Waits, complete
 from rollback_schemas.base import Payload, utc
 from rollback_schemas.errors import InvalidInput, LedgerError, LimitExceeded
-from rollback_schemas.events import Intent, RunCompleted, RunFailed, RunPaused, RunResumed, RunStarted
+from rollback_schemas.events import RunCompleted, RunFailed, RunPaused, RunResumed, RunStarted
 from rollback_schemas.limits import MAX_STEPS
-from rollback_schemas.vocabulary import Reversibility
+from rollback_schemas.questions import PastOf
+from rollback_schemas.vocabulary import Reversibility, StepStatus
 
 logger = logging.getLogger("rollback_ledger")
 
@@ -39,13 +40,6 @@ T = TypeVar("T")
 ACTION_ATTRIBUTE = "__rollback_ledger_action__"
 _NO_CALL_ID = CallId()
 CURRENT_RUN: ContextVar["Run | None"] = ContextVar("rollback_ledger_run", default=None)
-
-
-class Past(NamedTuple):
-    """What a paused run had done, for the agent that resumes it."""
-
-    last_step: int
-    deferred: Sequence[Intent]
 
 
 def current_run(action: Action) -> "Run":
@@ -61,14 +55,12 @@ def current_run(action: Action) -> "Run":
 class Run:
     """Use it with `with` or `async with`. An exception that leaves the block fails the run, and is raised unchanged."""
 
-    def __init__(
-        self, session: Session, run_id: str, timeout: float | None = None, past: Callable[[], Past] | None = None
-    ) -> None:
+    def __init__(self, session: Session, run_id: str, timeout: float | None = None, *, resumes: bool = False) -> None:
         self.id = run_id
         self._session = session
         self._timeout = timeout
-        self._past = past
-        self._lease = Lease(run_id, session.journal, session.author)
+        self._resumes = resumes
+        self._lease = Lease(run_id, session.log, session.author)
         self._lock = threading.Lock()
         self._last_step = 0
         self._deferred: list[Call] = []
@@ -172,15 +164,15 @@ class Run:
             raise Refusal(f"Run {self.id!r} has been entered before. Start a new one with `ledger.run()`.")
         self._entered = True
         owner, lease = self._lease.owner, self._session.leases.seconds
-        if self._past is None:
+        if not self._resumes:
             if await self._say(self._start(), waits) is not None:
                 raise Refusal(f"The run id {self.id!r} is already used. Each attempt at a job needs an id of its own.")
         else:
-            self._take_up(self._past())  # First, so that a run which we cannot carry on stays paused.
+            await self._take_up(waits)  # First, so that a run which we cannot carry on stays paused.
             refusal = await self._say(RunResumed(owner=owner, lease=lease), waits)
             if refusal is not None:
                 raise Refusal(f"Run {self.id!r} cannot be resumed: {refusal}")
-            self._take_up(self._past())  # Again, since another agent may have resumed and paused it meanwhile.
+            await self._take_up(waits)  # Again, since another agent may have resumed and paused it meanwhile.
         self._session.leases.hold(self._lease)
         self._closed = None
 
@@ -243,10 +235,13 @@ class Run:
             writer = StepWriter(self._lease, self._late_start)
             return Call(Recording(self._session, writer, self._last_step, action, recorded, call_id), args, kwargs)
 
-    def _take_up(self, past: Past) -> None:
-        self._last_step = past.last_step
+    async def _take_up(self, waits: Waits) -> None:
+        past = await self._session.log.ask(PastOf(self.id), waits)
+        if past.app != self._session.app:
+            raise Refusal(f"Run {self.id!r} belongs to the app {past.app}, not {self._session.app}.")
+        self._last_step = past.steps[-1].intent.step if past.steps else 0
         self._deferred = []
-        for intent in past.deferred:
+        for intent in (step.intent for step in past.steps if step.status is StepStatus.DEFERRED):
             action = self._session.find_action(intent.action, intent.reversibility)
             if action is None:
                 raise Refusal(

@@ -6,8 +6,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rollback_producers.action import Action
-from rollback_producers.journal import Author, Journal
+from rollback_producers.authors import Author
 from rollback_producers.leases import Leases
+from rollback_producers.observing import WeighPrior
+from rollback_producers.ports import Log
 from rollback_producers.queues import Queues
 from rollback_producers.site import Site
 from rollback_producers.step import Step
@@ -19,12 +21,13 @@ from rollback_producers.waiting import Waits
 class Session:
     app: str
     find_action: Callable[[str, str], Action | None]
-    journal: Journal
+    log: Log
     author: Author
     site: Site
     leases: Leases
     blocking: Waits
     suspending: Waits
+    weigh_prior: WeighPrior
     approve: Callable[[Step], Any] | None = None
     on_failure: Callable[[str], None] = lambda run_id: None
     on_snapshot_due: Callable[[str], None] = lambda run_id: None

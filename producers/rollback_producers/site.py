@@ -8,11 +8,12 @@ import time
 import uuid
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cached_property, partial
+from functools import partial
 from hashlib import blake2b
 from pathlib import Path
 
 from rollback_producers.errors import LedgerUnavailable
+from rollback_producers.forks import cached_property, in_each_process
 
 NO_ROOM: dict[int | None, str] = {
     errno.ENOSPC: "is full",
@@ -30,17 +31,15 @@ class _ProcessLocks:
     """
 
     def __init__(self) -> None:
-        self.mutex = threading.Lock()
         self.descriptors: dict[tuple[int, int], int] = {}
-        self.held: set[tuple[int, int]] = set()
+        in_each_process(self, _ProcessLocks._hold_nothing)
 
-    def forget_after_fork(self) -> None:
+    def _hold_nothing(self) -> None:
         self.mutex = threading.Lock()
-        self.held = set()
+        self.held: set[tuple[int, int]] = set()
 
 
 _LOCKS = _ProcessLocks()
-os.register_at_fork(after_in_child=_LOCKS.forget_after_fork)
 
 
 class Site:

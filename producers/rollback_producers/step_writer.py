@@ -5,10 +5,10 @@ from concurrent.futures import Future
 from contextlib import suppress
 
 from rollback_producers.errors import LedgerUnavailable, RunLost
-from rollback_producers.journal import Receipt
 from rollback_producers.large_values import LargeValues
 from rollback_producers.late_start import LateStart
 from rollback_producers.leases import Lease
+from rollback_producers.ports import Receipt
 from rollback_producers.step import Step
 from rollback_producers.waiting import Waits
 from rollback_schemas.envelope import Event

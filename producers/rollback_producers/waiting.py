@@ -34,7 +34,7 @@ class Waits(ABC):
         """Wait on the ledger's clock, until it has changed or the time is up."""
 
     @abstractmethod
-    async def for_peer(self, handover: Future[None], seconds: float) -> None:
+    async def for_peer(self, handover: Future[Any], seconds: float) -> None:
         """The same for another thread or task of this process, which takes real time even in a test."""
 
     @abstractmethod
@@ -52,7 +52,7 @@ class Blocking(Waits):
     async def for_ledger(self, change: Future[None], seconds: float) -> None:
         self._clock.wait_for(change, seconds)
 
-    async def for_peer(self, handover: Future[None], seconds: float) -> None:
+    async def for_peer(self, handover: Future[Any], seconds: float) -> None:
         with suppress(TimeoutError):
             handover.result(seconds)
 
@@ -82,7 +82,7 @@ class Suspending(Waits):
     async def for_ledger(self, change: Future[None], seconds: float) -> None:
         await self._clock.wait_for_async(change, seconds)
 
-    async def for_peer(self, handover: Future[None], seconds: float) -> None:
+    async def for_peer(self, handover: Future[Any], seconds: float) -> None:
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 await self.result(handover)

@@ -10,23 +10,24 @@ from pydantic_core import to_json
 
 from rollback_ledger.cli.common import Json, Url, connect, local_time, print_json, print_table, say
 from rollback_ledger.cli.spreadsheets import print_csv
-from rollback_processors.case_search import CaseFilter, Showing, find_cases
 from rollback_schemas.cases import Case
 from rollback_schemas.errors import InvalidInput
 from rollback_schemas.limits import check_name
+from rollback_schemas.listings import CaseFilter, CaseInFull, Showing
 from rollback_schemas.reports import Values
-from rollback_schemas.vocabulary import CaseReason, Method, Reversibility
+from rollback_schemas.vocabulary import CaseReason, Reversibility
 
 if TYPE_CHECKING:
     from rollback_ledger.casework import Casework
-    from rollback_processors.core import StepState
 
 commands = typer.Typer()
 cases = typer.Typer(help="Work the queue of steps that need a person.", no_args_is_help=True)
 commands.add_typer(cases, name="cases")
 
 CaseId = Annotated[str, typer.Argument(metavar="CASE", help="The case's id, such as onboard-42:3.")]
-By = Annotated[str | None, typer.Option(metavar="NAME", help="Who is acting, for the record. Default: your login.")]
+By = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Who is acting. Default: your token's name, or your login.")
+]
 
 _CSV_COLUMNS = (
     *("id", "run_id", "step", "app", "action", "reversibility", "status", "reason", "detail", "failure"),
@@ -61,7 +62,7 @@ def list_cases(
         limit = 0 if as_json or as_csv else 100
     wanted = CaseFilter(status, app, action, reason, run, claimed_by, time.time() if overdue else None)
     with connect(url) as client:
-        found = find_cases(client.backend.queries, wanted, limit + 1 if limit else None)
+        found = client.cases(wanted, limit + 1 if limit else None)
     listed = [_as_of_now(case) for case in found[: limit or None]]
     if as_json:
         print_json(listed)
@@ -81,15 +82,15 @@ def list_cases(
 @cases.command()
 def show(case_id: CaseId, url: Url = None, as_json: Json = False) -> None:
     """Show what happened, why it could not be undone, and what to do."""
-    from rollback_ledger.casework import find_case
+    from rollback_ledger.casework import find_case_in_full
 
     with connect(url) as client:
-        case = _as_of_now(find_case(client, case_id))
-        step = client.state(case.run_id).steps[case.step]
+        found = find_case_in_full(client, case_id)
+    case = _as_of_now(found.case)
     if as_json:
         print_json(case)
     else:
-        for line in _describe(case, step):
+        for line in _describe(case, found):
             say(line)
 
 
@@ -155,10 +156,9 @@ def retry(case_id: CaseId, url: Url = None, by: By = None, as_json: Json = False
 
 def _act(url: str | None, by: str | None, as_json: bool, act: Callable[["Casework"], Case], done: str = "") -> None:
     from rollback_ledger.casework import Casework
-    from rollback_ledger.client import local_user
 
     with connect(url) as client:
-        case = _as_of_now(act(Casework(client, local_user() if by is None else by)))
+        case = _as_of_now(act(Casework(client, client.user if by is None else by)))
     if as_json:
         print_json(case)
     else:
@@ -177,7 +177,7 @@ def _standing(case: Case) -> str:
     return ("open" if case.claimed_by is None else f"claimed by {case.claimed_by}") + (", overdue" * case.overdue)
 
 
-def _describe(case: Case, step: "StepState") -> Iterator[str]:
+def _describe(case: Case, found: CaseInFull) -> Iterator[str]:
     yield f"Case {case.id} is {_standing(case)}."
     yield ""
     observed = case.observed
@@ -195,34 +195,32 @@ def _describe(case: Case, step: "StepState") -> Iterator[str]:
     }
     yield from (f"{name + ':':<12}{value}" for name, value in facts.items() if value)
     if case.values is not None:
-        yield from ("", *_evidence(case.values, step))
+        yield from ("", *_evidence(case.values, found))
     if case.outcome is None:
         yield from ("", "Next steps:")
         yield from (f"  {number}. {instruction}" for number, instruction in enumerate(case.next_steps, 1))
-        yield from _how_to_close(case, step)
+        yield from _how_to_close(case, found)
     if case.comments:
         yield from ("", "Comments:")
         yield from (f"  {local_time(comment.time)} {comment.by}: {comment.note}" for comment in case.comments)
 
 
-def _evidence(values: Values, step: "StepState") -> Iterator[str]:
-    is_snapshot = step.method is Method.SNAPSHOT
-    after = "expected" if step.intent.expected and not step.witnessed else "after"
+def _evidence(values: Values, found: CaseInFull) -> Iterator[str]:
+    after = "expected" if found.has_expectation and not found.was_witnessed else "after"
+    whole = "The whole state:" if found.are_snapshots else "The probe:"
     for difference in values.differences:
-        yield f"At {difference.path}:" if difference.path else "The whole state:" if is_snapshot else "The probe:"
+        yield f"At {difference.path}:" if difference.path else whole
         for name, label in {"before": "before", "after": after, "read": "last read"}.items():
             text = getattr(difference, name)
-            if name == "after" and name in values.unknown and not step.witnessed:
+            if name == "after" and name in values.unknown and not found.was_witnessed:
                 text = "(never seen)"
             yield f"  {label:<11}{text}"
     if values.more_differences:
         yield f"And {values.more_differences:,} more differences. Use --json for the whole values."
 
 
-def _how_to_close(case: Case, step: "StepState") -> Iterator[str]:
-    from rollback_processors.differences import was_never_seen
-
-    if was_never_seen(step):
+def _how_to_close(case: Case, found: CaseInFull) -> Iterator[str]:
+    if found.is_open_for_lack_of_a_witness:
         yield "If the change is not there:"
         yield f'  rollback-ledger cases waive {shlex.quote(case.id)} --reason "Checked: the change is not there"'
         yield "If it was there and you undid it by hand, close it with `cases resolve`."

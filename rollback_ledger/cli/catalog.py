@@ -103,11 +103,11 @@ def audit(
     as_json: Json = False,
 ) -> None:
     """List the tags that recent history makes suspect. It changes nothing."""
-    from rollback_processors.audit import audit as audit_history
+    from rollback_schemas.questions import AuditOf
 
     app = None if target is None else _load(target).app
     with connect(url) as client:
-        result = audit_history(client.backend.queries, app=app, runs=runs)
+        result = client.ask(AuditOf(app, runs))
     if as_json:
         print_json(result)
         return

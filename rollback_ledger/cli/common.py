@@ -5,7 +5,7 @@ import signal
 import sys
 import threading
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from datetime import datetime
 from enum import IntEnum
 from typing import TYPE_CHECKING, Annotated
@@ -21,10 +21,13 @@ from rollback_schemas.reports import printable
 
 if TYPE_CHECKING:
     from rollback_ledger.client import Client
+    from rollback_processors.transports.local import LocalLog
 
 Url = Annotated[
     str | None,
-    typer.Option(help="sqlite:///FILE or kafka://HOST:PORT. Default: ROLLBACK_LEDGER_URL, then the local ledger."),
+    typer.Option(
+        help="sqlite:///FILE, https://SERVER or kafka://HOST:PORT. Default: ROLLBACK_LEDGER_URL, then the local ledger."
+    ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 MetricsPort = Annotated[int | None, typer.Option(min=1, max=65_535, help="Serve Prometheus metrics on this port.")]
@@ -43,16 +46,18 @@ class Exit(IntEnum):
 
 @contextmanager
 def connect(url: str | None, *, decides: bool = False, create: bool = False) -> Iterator["Client"]:
-    """Open a ledger that has caught up with its log."""
     from rollback_ledger.client import Client
     from rollback_ledger.locations import locate
 
-    backend = locate(url).open(decides=decides, create=create)
-    try:
-        backend.sync()
-        yield Client(backend)
-    finally:
-        backend.close()
+    with closing(locate(url).open(decides=decides, create=create)) as log:
+        yield Client(log)
+
+
+def connect_directly(url: str | None, *, decides: bool = False, create: bool = False) -> "closing[LocalLog]":
+    """For the commands that work on the whole log, which no server hands out."""
+    from rollback_ledger.locations import locate
+
+    return closing(locate(url).open_directly(decides=decides, create=create))
 
 
 def say(text: str = "") -> None:

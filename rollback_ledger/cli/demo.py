@@ -90,8 +90,8 @@ def _start_console(lab: "Lab", port: int) -> str:
     from rollback_ledger.locations import locate
     from rollback_ledger.server import serving
 
-    backend = lab.cleanup.enter_context(closing(locate(lab.url).open()))
-    return lab.cleanup.enter_context(serving(backend, port=port))
+    log = lab.cleanup.enter_context(closing(locate(lab.url).open_directly()))
+    return lab.cleanup.enter_context(serving(log, port=port))
 
 
 def _stay_open(address: str) -> None:

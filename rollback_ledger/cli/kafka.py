@@ -31,7 +31,7 @@ def processor(
 
     warn_if_unsupported()
     logging.getLogger("rollback_ledger").setLevel(logging.INFO)
-    # During an outage these log every retry. The processor's watchdog says it once in a while.
+    # During an outage these log every retry. The processor says it once.
     for library in ("faust", "mode", "aiokafka", "kafka"):
         logging.getLogger(library).setLevel(logging.INFO if verbose else logging.CRITICAL)
     with ExitStack() as stack:
@@ -72,14 +72,18 @@ def doctor(
     ] = False,
     json: Json = False,
 ) -> None:
-    """Check a ledger's file or Kafka cluster, and SQLite's version. Exits with 1 if it finds an error."""
+    """Check a ledger's file, Kafka cluster or server, and SQLite's version. Exits with 1 if it finds an error."""
     from rollback_ledger.locations import locate
-    from rollback_processors.doctor import examine_sqlite_version
-    from rollback_processors.embedded.doctor import examine_file
+    from rollback_processors.storage.integrity import examine_file, examine_sqlite_version
 
     warn_if_unsupported()
     location = locate(url)
-    if location.cluster is None:
+    at_risk = None
+    if location.server is not None:
+        from rollback_processors.transports.http.doctor import examine_server
+
+        of_the_log = [examine_server(location.server)]
+    elif location.cluster is None:
         assert location.path is not None
         of_the_log, at_risk = [examine_file(location.path)], "the ledger"
     else:
@@ -87,7 +91,7 @@ def doctor(
 
         of_the_log = list(examine(location.cluster))
         at_risk = f"the local copies in {location.cluster.settings.state_dir}, though not the topic"
-    findings = [*of_the_log, examine_sqlite_version(at_risk)]
+    findings = of_the_log if at_risk is None else [*of_the_log, examine_sqlite_version(at_risk)]
     if json:
         print_json([finding._asdict() for finding in findings])
     else:

@@ -10,7 +10,7 @@ from typing import IO, TYPE_CHECKING, Annotated, BinaryIO
 
 import typer
 
-from rollback_ledger.cli.common import Json, Url, connect, print_json, say
+from rollback_ledger.cli.common import Json, Url, connect, connect_directly, print_json, say
 from rollback_schemas.errors import InvalidInput, LedgerError
 from rollback_schemas.events import EventUnreadable
 from rollback_schemas.reports import printable
@@ -27,9 +27,9 @@ _DAY = 86_400
 @commands.command()
 def rebuild(url: Url = None, as_json: Json = False) -> None:
     """Derive all state again from the events. Nothing is decided, and no handler is called."""
-    with connect(url) as client:
-        events = client.backend.rebuild()
-        holes = client.backend.queries.holes()
+    with connect_directly(url) as log:
+        events = log.rebuild()
+        holes = log.queries.holes()
     if as_json:
         print_json({"events": events, **_unreadable(holes)})
         return
@@ -53,7 +53,7 @@ def prune(
         raise InvalidInput(f"--older-than must be a number of days, 0 or more, not {older_than:g}.")
     site = locate(url).site
     with connect(url) as client:
-        pruned, kept = pruning.prune(client.backend, site, older_than=older_than * _DAY, dry_run=dry_run)
+        pruned, kept = pruning.prune(client, site, older_than=older_than * _DAY, dry_run=dry_run)
     if as_json:
         print_json({"site": str(site.directory), "dry_run": dry_run, "pruned": pruned, "kept": kept})
         return
@@ -71,14 +71,16 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Write the ledger's events as JSON Lines. File snapshots stay at their site."""
+    from rollback_ledger.client import Client
     from rollback_ledger.history.exporting import export_lines
+    from rollback_schemas.questions import StatusOf
 
     events = 0
     holes: list[tuple[str, str]] = []
-    with _output(file) as output, connect(url) as client:
+    with _output(file) as output, connect_directly(url) as log:
         for run_id in run or ():
-            client.state(run_id)
-        for line in export_lines(client.backend.queries, frozenset(run or ()), holes.append):
+            Client(log).ask(StatusOf(run_id))
+        for line in export_lines(log.queries, frozenset(run or ()), holes.append):
             output.write(line)
             events += 1
     for run_id, account in holes:
@@ -110,9 +112,9 @@ def import_(
     with (
         _input(file) as stream,
         stage(stream, "Standard input" if file == "-" else file) as staged,
-        connect(url, create=True) as client,
+        connect_directly(url, create=True) as log,
     ):
-        result = import_history(staged, client.backend, skip_different=skip_different)
+        result = import_history(staged, log, skip_different=skip_different)
     if as_json:
         print_json(result)
     else:

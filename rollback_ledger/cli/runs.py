@@ -6,6 +6,7 @@ import typer
 
 from rollback_ledger.cli.common import Exit, Json, Url, complain, connect, local_time, print_json, print_table, say
 from rollback_schemas.base import utc
+from rollback_schemas.questions import PreviewOf, Runs, TimelineOf
 from rollback_schemas.reports import Report
 from rollback_schemas.vocabulary import RunStatus
 
@@ -27,7 +28,7 @@ def runs(
 ) -> None:
     """List runs, newest first."""
     with connect(url) as client:
-        rows = client.backend.queries.runs(status=status, app=app, limit=limit + 1 if limit else -1)
+        rows = client.ask(Runs(status, app, limit + 1 if limit else None))
     listed = [
         {
             "run_id": row.run_id,
@@ -51,11 +52,9 @@ def runs(
 @commands.command()
 def show(run_id: RunId, url: Url = None, as_json: Json = False) -> None:
     """Show a run's steps, the evidence for each verdict, and its timeline."""
-    from rollback_processors.timeline import timeline_of
-
     with connect(url) as client:
         report = client.report(run_id)
-        timeline = timeline_of(client.backend.queries.timeline(run_id))
+        timeline = client.ask(TimelineOf(run_id))
     if as_json:
         print_json({**report.model_dump(), "summary": report.summary, "timeline": timeline})
         return
@@ -102,9 +101,7 @@ def _wait(client: "Client", run_id: str, timeout: float) -> Report:
 
 
 def _preview(client: "Client", run_id: str, as_json: bool) -> None:
-    from rollback_processors.preview import preview_of
-
-    planned = preview_of(client.state(run_id))
+    planned = client.ask(PreviewOf(run_id))
     if as_json:
         print_json({"run_id": run_id, "steps": planned})
         return

@@ -1,12 +1,13 @@
 """`worker` and `poller`."""
 
 from collections.abc import Iterable
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
+from functools import partial
 from typing import Annotated
 
 import typer
 
-from rollback_ledger.cli.common import MetricsHost, MetricsPort, Url, connect, say, stop_signal
+from rollback_ledger.cli.common import MetricsHost, MetricsPort, Url, say, stop_signal
 from rollback_schemas.vocabulary import CommandKind
 
 commands = typer.Typer()
@@ -53,7 +54,10 @@ def _serve(
     metrics_host: str,
 ) -> None:
     from rollback_ledger.cli.loading import load_catalog
+    from rollback_ledger.client import Client
     from rollback_ledger.locations import locate
+    from rollback_ledger.runtime.own_metrics import serve_metrics
+    from rollback_processors.kafka.starting import wait_for_brokers
     from rollback_processors.workers import Worker
     from rollback_producers.clock import to_seconds
     from rollback_producers.threads import HandlerThreads
@@ -61,16 +65,17 @@ def _serve(
     lease = to_seconds(lease, "--lease")
     catalog = load_catalog(target)
     with ExitStack() as stack:
-        client = stack.enter_context(connect(url, decides=True, create=True))
+        location = locate(url)
+        needs_a_copy = CommandKind.UNDO in kinds or metrics_port is not None
+        opening = partial(location.open_for_working, catalog.name, role.lower(), needs_a_copy=needs_a_copy)
+        log = stack.enter_context(closing(wait_for_brokers(opening)))
         if metrics_port is not None:
-            from rollback_processors.metrics import Metrics
-
-            stack.enter_context(Metrics(client.backend)).serve(metrics_port, metrics_host)
+            serve_metrics(log, metrics_port, metrics_host, stack)
         threads = HandlerThreads()
         stack.callback(threads.close)
-        taker = Worker(catalog, client.backend, client.author, locate(url).site, threads, kinds=kinds, lease=lease)
+        taker = Worker(catalog, log, Client(log).author, location.site, threads, kinds=kinds, lease=lease)
+        wait_for_brokers(taker.open)
         stop = stop_signal()
-        taker.open()
         stack.callback(taker.close, _SECONDS_TO_FINISH)
-        say(f"{role} for {catalog.name} is ready on {client.backend.url}. Stop it with Ctrl-C.")
+        say(f"{role} for {catalog.name} is ready on {log.url}. Stop it with Ctrl-C.")
         stop.wait()

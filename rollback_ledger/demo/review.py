@@ -3,13 +3,15 @@
 import uuid
 from contextlib import closing
 
+from rollback_ledger.client import Client
 from rollback_ledger.demo.helpdesk import Helpdesk
 from rollback_ledger.demo.lab import Lab
 from rollback_ledger.demo.results import Review
 from rollback_ledger.demo.simulators.vendor import Parcel
 from rollback_ledger.locations import locate
 from rollback_ledger.testing import DrillFailed, SweepFailed, drill, sweep
-from rollback_processors.audit import Suspicion, audit
+from rollback_schemas.listings import Suspicion
+from rollback_schemas.questions import AuditOf
 
 _ADDRESS = "1 Sandbox Row"
 
@@ -19,9 +21,8 @@ def review(lab: Lab, helpdesk: Helpdesk) -> Review:
 
 
 def _audit(lab: Lab, helpdesk: Helpdesk) -> list[str]:
-    with closing(locate(lab.url).open()) as backend:
-        backend.sync()
-        findings = audit(backend.queries, app=helpdesk.catalog.name).findings
+    with closing(locate(lab.url).open()) as log:
+        findings = Client(log).ask(AuditOf(helpdesk.catalog.name, runs=500)).findings
     # A slow confirmation speaks of this machine's load, and must not pass for having caught the wrong class.
     about_the_tag = [f for f in findings if f.action == "ship_laptop" and f.suspicion is not Suspicion.NEAR_DEADLINE]
     return [f"{finding.summary} {finding.suggestion}" for finding in about_the_tag]

@@ -4,12 +4,12 @@ from collections.abc import Callable, Collection, Iterator
 from functools import lru_cache
 from itertools import takewhile
 
-from rollback_processors.store import Queries
-from rollback_producers.sqlite import log
+from rollback_processors.storage import Queries, event_rows
 from rollback_schemas.envelope import PAYLOADS, Event, decode, encode
 from rollback_schemas.errors import InvalidInput
 from rollback_schemas.events import EventUnreadable, ImportFinished, ImportStarted
 from rollback_schemas.setting_aside import stand_in_for_row
+from rollback_schemas.sign_outs import SignedOut
 
 MARKERS = (ImportStarted, ImportFinished)
 """They tell how history reached one ledger, and are no part of it."""
@@ -20,7 +20,7 @@ def export_lines(
 ) -> Iterator[bytes]:
     """What was in the log when this began, of all runs or only these. `on_hole` gets a run id and an account."""
     with queries.database.reading() as connection:
-        end = log.last_position(connection)
+        end = event_rows.last_position(connection)
     status_of = lru_cache(maxsize=4096)(queries.status)
     for row in takewhile(lambda row: row[0] <= end, queries.events()):
         if runs and row[1] not in runs:
@@ -34,12 +34,12 @@ def export_lines(
                 on_hole(hole)
         # Such as a confirmation for a run that never was. An import would take it for a run without its beginning.
         stray = status_of(row[1]) is None and event.type in PAYLOADS and not is_hole
-        if not (stray or isinstance(event.data, MARKERS)):
+        if not (stray or isinstance(event.data, MARKERS) or event.type == SignedOut.TYPE):
             # Another producer's JSON may span lines, but only between its tokens.
             yield body.replace(b"\r", b"").replace(b"\n", b"") + b"\n"
 
 
-def _importable(queries: Queries, row: log.Row) -> tuple[bytes, Event]:
+def _importable(queries: Queries, row: event_rows.Row) -> tuple[bytes, Event]:
     """A row that an import would refuse travels inside a stand-in, even if this ledger can read it."""
     try:
         event = decode(row[3])

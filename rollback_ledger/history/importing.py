@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from rollback_ledger.history.exporting import MARKERS
 from rollback_ledger.history.staging import Staged, same_event
-from rollback_processors.backend import Backend
+from rollback_processors.transports.local import LocalLog
 from rollback_producers.clock import Clock
 from rollback_producers.errors import LedgerUnavailable, Refusal
 from rollback_schemas.envelope import Event, wrap
@@ -39,20 +39,20 @@ class _Work(NamedTuple):
     total: int
 
 
-def import_history(staged: Staged, backend: Backend, *, skip_different: bool = False) -> Imported:
+def import_history(staged: Staged, log: LocalLog, *, skip_different: bool = False) -> Imported:
     result = Imported()
-    backend.sync()
-    work = [todo for run_id in staged.run_ids() if (todo := _compare(staged, backend, run_id, result))]
+    log.sync()
+    work = [todo for run_id in staged.run_ids() if (todo := _compare(staged, log, run_id, result))]
     if result.skipped and not skip_different:
         raise Refusal(
-            f"{backend.url} already has another history for: {name_runs(result.skipped)}. Nothing was imported. "
+            f"{log.url} already has another history for: {name_runs(result.skipped)}. Nothing was imported. "
             "Import into an empty ledger, or leave those runs out with --skip-different."
         )
     try:
-        _append(backend, (chain([_marker(ImportStarted, w)], staged.events(w.run_id, w.present)) for w in work))
-        result.unfinished = [w.run_id for w in work if (s := backend.queries.status(w.run_id)) and not s.settled]
+        _append(log, (chain([_marker(ImportStarted, w)], staged.events(w.run_id, w.present)) for w in work))
+        result.unfinished = [w.run_id for w in work if (s := log.queries.status(w.run_id)) and not s.settled]
         # Last of all, since an undo that history left open must see the other runs at its resource.
-        _append(backend, (iter([_marker(ImportFinished, todo)]) for todo in work))
+        _append(log, (iter([_marker(ImportFinished, todo)]) for todo in work))
     except LedgerUnavailable as error:
         raise LedgerUnavailable(f"The import was interrupted. Run it again to finish it. {error}") from None
     result.runs, result.events = len(work), sum(todo.total - todo.present for todo in work)
@@ -64,12 +64,12 @@ def name_runs(run_ids: list[str]) -> str:
     return ", ".join(map(repr, run_ids[:_RUNS_NAMED])) + more
 
 
-def _compare(staged: Staged, backend: Backend, run_id: str, result: Imported) -> _Work | None:
+def _compare(staged: Staged, log: LocalLog, run_id: str, result: Imported) -> _Work | None:
     """What is left to import of one run. One history must be the beginning of the other."""
     theirs = list(staged.events(run_id))
     ours: list[Event] = []
     promised = 0
-    for change in backend.queries.timeline(run_id):
+    for change in log.queries.timeline(run_id):
         if isinstance(change.event.data, MARKERS):
             promised = change.event.data.events if change.after.importing else 0
         else:
@@ -96,12 +96,12 @@ def _marker(kind: type[ImportStarted | ImportFinished], work: _Work) -> Event:
     return wrap(kind(events=work.total), id=event_id, source=_SOURCE, run_id=work.run_id, time=Clock().now())
 
 
-def _append(backend: Backend, runs: Iterable[Iterator[Event]]) -> None:
+def _append(log: LocalLog, runs: Iterable[Iterator[Event]]) -> None:
     """Many runs at once, but one event of each: a failed write must not leave a gap with later events behind it."""
     waiting = iter(runs)
     active: list[Iterator[Event]] = []
     while active := [*active, *islice(waiting, _RUNS_AT_ONCE - len(active))]:
-        sent = [(run, backend.append(event)) for run in active if (event := next(run, None)) is not None]
+        sent = [(run, log.append(event)) for run in active if (event := next(run, None)) is not None]
         for _, receipt in sent:
             receipt.result()
         active = [run for run, _ in sent]

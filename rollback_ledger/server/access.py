@@ -1,19 +1,15 @@
 """Who is calling, and what they may do."""
 
-import secrets
-import time
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
 from fastapi import HTTPException
 
 from rollback_ledger.client import local_user
+from rollback_ledger.server.sessions import Visit, label_in, label_of, visit_in
 from rollback_ledger.server.tokens import Role, Token, digest_of
 
 READERS = (Role.OPERATOR, Role.VIEWER)
-SESSION_SECONDS = 12 * 3600
-
-_SESSIONS_PER_TOKEN = 50
 
 
 @dataclass(frozen=True)
@@ -21,8 +17,14 @@ class Caller:
     name: str
     role: Role | None
     """`None` on a server without tokens, whose one local user may do everything."""
+    apps: frozenset[str] | None = None
+    """`None` stands for every app."""
+    digest: str = field(default="", repr=False)
+    """Tells two tokens of one name apart."""
 
     def may(self, roles: Collection[Role]) -> bool:
+        if self.role is Role.WORKER and (Role.AGENT in roles or Role.POLLER in roles):
+            return True
         return self.role is None or self.role in roles
 
     def require(self, roles: Collection[Role], what: str = "This") -> None:
@@ -31,44 +33,35 @@ class Caller:
             raise HTTPException(403, f"{what} needs the role {needed}, and the token {self.name} has {self.role}.")
 
 
-@dataclass(frozen=True)
-class Session:
-    """A browser's visit. Every form must send `form_key` back, which a foreign page cannot read."""
-
-    caller: Caller
-    expires_at: float = float("inf")
-    form_key: str = field(default_factory=secrets.token_urlsafe)
-
-
 class Access:
-    """Use it on the event loop only. Sessions live in memory, so a restart signs everyone out."""
+    """Safe from any thread."""
 
     def __init__(self, tokens: Iterable[Token]) -> None:
+        self.replace_tokens(tokens)
+        self._local = None if self._callers else Caller(local_user(), None)
+
+    def replace_tokens(self, tokens: Iterable[Token]) -> None:
+        """A server that began with tokens needs one even when none is left."""
+        callers = [Caller(token.name, token.role, token.apps, token.digest) for token in tokens]
+        self._readers = {label_of(caller.digest): caller for caller in callers if caller.may(READERS)}
         # Looking up a digest takes no longer for a secret that is nearly right.
-        self._callers = {token.digest: Caller(token.name, token.role) for token in tokens}
-        self._sessions: dict[str, Session] = {}
-        self._local = None if self._callers else Session(Caller(local_user(), None))
-        self.sign_in_key = secrets.token_urlsafe()
+        self._callers = {caller.digest: caller for caller in callers}
 
     @property
     def has_tokens(self) -> bool:
         return self._local is None
 
+    def still_admits(self, caller: Caller) -> bool:
+        """For the end of a long poll."""
+        return not self.has_tokens or self._callers.get(caller.digest) == caller
+
     def caller(self, secret: str | None) -> Caller | None:
-        return self._local.caller if self._local else self._callers.get(digest_of(secret or ""))
+        return self._local or (self._callers.get(digest_of(secret)) if secret else None)
 
-    def session(self, cookie: str | None) -> Session | None:
-        session = self._local or self._sessions.get(digest_of(cookie or ""))
-        return session if session is not None and time.time() < session.expires_at else None
-
-    def sign_in(self, caller: Caller) -> str:
-        """Returns the cookie's value."""
-        theirs = [key for key, session in self._sessions.items() if session.caller is caller]
-        if len(theirs) >= _SESSIONS_PER_TOKEN:
-            del self._sessions[theirs[0]]
-        cookie = secrets.token_urlsafe()
-        self._sessions[digest_of(cookie)] = Session(caller, time.time() + SESSION_SECONDS)
-        return cookie
-
-    def sign_out(self, cookie: str | None) -> None:
-        self._sessions.pop(digest_of(cookie or ""), None)
+    def visitor(self, cookie: str | None) -> tuple[Caller | None, Visit | None]:
+        """Whose session a cookie is, with the rights that the token has now. Without tokens there are no visits."""
+        if self._local or not cookie:
+            return self._local, None
+        caller = self._readers.get(label_in(cookie))
+        visit = None if caller is None else visit_in(cookie, caller.digest)
+        return (None, None) if visit is None else (caller, visit)

@@ -15,10 +15,10 @@ _STATUS = ((InvalidInput, 422), (UnknownRun, 404), (Refusal, 409), (LedgerError,
 
 def handle_errors(app: FastAPI) -> None:
     for kind in (LedgerError, HTTPException, RequestValidationError):
-        app.add_exception_handler(kind, _respond)
+        app.add_exception_handler(kind, respond_to)
 
 
-async def _respond(request: Request, error: Exception) -> Response:
+async def respond_to(request: Request, error: Exception) -> Response:
     status, detail = _describe(error)
     if wants_page(request) and not request.scope["path"].startswith("/api/"):
         response = error_page(request, status, clip(detail))

@@ -7,11 +7,13 @@ from typing import NamedTuple
 from rollback_ledger.server.comparison import Comparison, Order, compare, note_order
 from rollback_processors.changes import Change
 from rollback_processors.core import RunState, StepState, evolve
-from rollback_processors.store import Queries
-from rollback_processors.timeline import Entry, timeline_of
+from rollback_processors.storage import Queries
+from rollback_processors.storage.event_rows import Row
+from rollback_processors.storage.lookups import is_superseded
+from rollback_processors.timeline import timeline_of
 from rollback_producers.errors import UnknownRun
-from rollback_producers.sqlite.log import Row
 from rollback_schemas.limits import check_name, split_step_id
+from rollback_schemas.listings import Entry
 
 _EVENTS_KEPT = 20_000
 """Over all runs. The latest run is kept whatever its length."""
@@ -49,20 +51,14 @@ class Histories:
         return history, step
 
     def comparison(self, history: History, step: StepState) -> Comparison:
-        superseded = step.can_probe and self._superseded(history.run, step)
+        superseded = step.can_probe and is_superseded(self._queries, history.run.id, step)
         return compare(step, history.orders[step.number], superseded=superseded)
-
-    def _superseded(self, run: RunState, step: StepState) -> bool:
-        """A later step that was itself undone has left the resource as it found it."""
-        query = """SELECT 1 FROM steps WHERE resource = ? AND turn >= ? AND (turn > ?2 OR run_id != ? OR number > ?)
-            AND status NOT IN ('deferred', 'not_applied', 'reversed') LIMIT 1"""
-        return bool(self._queries.select(query, step.intent.resource, step.intent.turn, run.id, step.number))
 
     def _up_to_date(self, run_id: str) -> History:
         queries, kept = self._queries, self._kept.get(run_id)
         if kept is not None and len(kept.run.holes) == len(queries.holes(run_id)):
             rows = queries.rows_of(run_id, since=kept.last[0])
-            if rows and _place(rows[0]) == kept.last:  # A Kafka replica that was copied afresh has other positions.
+            if rows and _place(rows[0]) == kept.last:  # A copy that was copied afresh has other positions.
                 return _extended(kept, rows[1:], queries)
         return _extended(History(RunState(run_id), [], {}), queries.rows_of(run_id), queries)
 

@@ -1,18 +1,19 @@
-"""Pages of runs, cases and commands. Each page starts from a key, so the last is as cheap as the first."""
+"""Pages of runs, cases and commands. A cursor holds only what is in the log, so every server can go on from it."""
 
 import base64
 import time
 from datetime import datetime
-from typing import Annotated, Literal, TypeVar
+from typing import Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 from pydantic_core import to_json
 
 from rollback_ledger.server.histories import Histories
-from rollback_processors import case_search
-from rollback_processors.store import Queries
-from rollback_processors.store.tables import Row
+from rollback_processors.storage import Queries, case_search
+from rollback_processors.storage.conditions import Apps
+from rollback_processors.storage.pages import RunPages, steps_by_status, steps_with_external_probes
 from rollback_processors.views import case_of
+from rollback_schemas import listings
 from rollback_schemas.base import Name, StepNumber, utc
 from rollback_schemas.cases import Case
 from rollback_schemas.commands import Command
@@ -20,10 +21,12 @@ from rollback_schemas.errors import InvalidInput
 from rollback_schemas.vocabulary import CaseReason, CommandKind, Reversibility, RunStatus, StepStatus
 
 _Key = TypeVar("_Key")
+_Row = TypeVar("_Row", bound=tuple[object, ...])
 
-_RUN_KEY = TypeAdapter(tuple[Annotated[int, Field(ge=0, lt=2**63)]])
+_RUN_KEY = TypeAdapter(tuple[Name])
 _CASE_KEY = TypeAdapter(tuple[float, Name, StepNumber])
 _COMMAND_KEY = TypeAdapter(tuple[Name, StepNumber])
+_NOT_A_CURSOR = "cursor: it is not the `next` of an earlier page of this list."
 
 
 class Page(BaseModel):
@@ -80,41 +83,41 @@ class CommandPage(Page):
 
 
 class Listings:
-    def __init__(self, queries: Queries, histories: Histories) -> None:
+    def __init__(self, queries: Queries, histories: Histories, run_pages: RunPages, apps: Apps) -> None:
         self._queries = queries
         self._histories = histories
+        self._run_pages = run_pages
+        self._apps = apps
 
     def runs(self, wanted: RunFilter) -> RunPage:
         """Newest first."""
-        rows, cursor = self._page(
-            "SELECT position, run_id, app, status, started_at FROM runs WHERE {} ORDER BY position DESC",
-            {
-                "status = ?": (wanted.status,),
-                "app = ?": (wanted.app,),
-                "instr(lower(run_id), lower(?))": (wanted.search,),
-                "position < ?": _key(wanted, _RUN_KEY),
-            },
-            wanted.limit,
-            key_columns=1,
+        (after,) = _key(wanted, _RUN_KEY) or (None,)
+        if after is not None:
+            app = self._queries.app_of(after)
+            if app is None or (self._apps is not None and app not in self._apps):
+                raise InvalidInput(_NOT_A_CURSOR)
+        found = self._run_pages.page(
+            self._apps, status=wanted.status, app=wanted.app, search=wanted.search, after=after, limit=wanted.limit + 1
         )
-        tally = "SELECT status, count(*) FROM steps WHERE run_id = ? GROUP BY status"
+        rows, cursor = _cut(found, wanted.limit, key_columns=1)
         items = [
             RunSummary(
                 run_id=run_id,
                 app=app,
                 status=status,
                 started_at=utc(started_at),
-                steps=dict(self._queries.select(tally, run_id)),
+                steps=steps_by_status(self._queries, run_id),
             )
-            for _, run_id, app, status, started_at in rows
+            for run_id, app, status, started_at in rows
         ]
         return RunPage(items=items, next=cursor)
 
     def cases(self, wanted: CaseFilter) -> CasePage:
         """Open ones most urgent first, closed ones latest first."""
         closed, overdue = wanted.status == "closed", wanted.status == "overdue"
-        search = case_search.CaseFilter(
-            status=case_search.Showing("open" if overdue else wanted.status),
+        search = listings.CaseFilter(
+            status=listings.Showing("open" if overdue else wanted.status),
+            apps=self._apps,
             due_before=time.time() if overdue else None,
             **wanted.model_dump(exclude={"status", "limit", "cursor"}),
         )
@@ -129,31 +132,17 @@ class Listings:
         return CasePage(items=items, next=cursor)
 
     def external_probes(self, wanted: CommandFilter) -> CommandPage:
-        rows, cursor = self._page(
-            "SELECT run_id, number FROM commands WHERE kind = 'external' AND {} ORDER BY run_id, number",
-            {
-                "app = ?": (wanted.app,),
-                "action = ?": (wanted.action,),
-                "(run_id, number) > (?, ?)": _key(wanted, _COMMAND_KEY),
-            },
-            wanted.limit,
-            key_columns=2,
+        after = _key(wanted, _COMMAND_KEY)
+        steps = steps_with_external_probes(
+            self._queries, self._apps, app=wanted.app, action=wanted.action, after=after, limit=wanted.limit + 1
         )
+        rows, cursor = _cut(steps, wanted.limit, key_columns=2)
         # The step may have moved on to its undo since its row was read.
         commands = (self._queries.open_command(run_id, number) for run_id, number in rows)
         return CommandPage(items=[c for c in commands if c is not None and c.kind == CommandKind.PROBE], next=cursor)
 
-    def _page(
-        self, query: str, filters: dict[str, tuple[object, ...] | None], limit: int, key_columns: int
-    ) -> tuple[list[Row], str | None]:
-        """Filters with no value are left out."""
-        used = {clause: values for clause, values in filters.items() if values and None not in values}
-        parameters = [value for values in used.values() for value in values]
-        rows = self._queries.select(f"{query.format(' AND '.join(used) or '1')} LIMIT ?", *parameters, limit + 1)
-        return _cut(rows, limit, key_columns)
 
-
-def _cut(rows: list[Row], limit: int, key_columns: int) -> tuple[list[Row], str | None]:
+def _cut(rows: list[_Row], limit: int, key_columns: int) -> tuple[list[_Row], str | None]:
     """A row past the limit shows that there is another page, which starts after this one's last key."""
     if len(rows) <= limit:
         return rows, None
@@ -166,4 +155,4 @@ def _key(paging: Paging, shape: TypeAdapter[_Key]) -> _Key | None:
     try:
         return shape.validate_json(base64.urlsafe_b64decode(paging.cursor + "=="))
     except ValueError:
-        raise InvalidInput("cursor: it is not the `next` of an earlier page of this list.") from None
+        raise InvalidInput(_NOT_A_CURSOR) from None

@@ -25,4 +25,6 @@ def ready(services: Shared) -> dict[str, str]:
 
 @router.get("/metrics")
 def metrics(caller: Reader, services: Shared) -> Response:
+    if caller.apps is not None:
+        raise HTTPException(403, f"Metrics cover every app, and the token {caller.name} is limited to some.")
     return Response(services.metrics.render(), media_type=CONTENT_TYPE)

@@ -1,4 +1,4 @@
-"""Totals over the whole ledger. They read every step's row, so they are computed in the background."""
+"""Totals over some or all apps. They read every step's row, so they are computed in the background."""
 
 import time
 from collections import Counter
@@ -6,10 +6,14 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from rollback_ledger.server.histories import Histories
-from rollback_processors.store import Queries
-from rollback_processors.store.queries import HeldAction
+from rollback_processors.audit import audit
+from rollback_processors.storage import Queries
+from rollback_processors.storage.conditions import Apps
+from rollback_processors.storage.queries import HeldAction
+from rollback_processors.storage.totals import runs_by_status, step_totals
 from rollback_processors.views import waiting_reason
 from rollback_schemas.base import utc
+from rollback_schemas.listings import Audit
 from rollback_schemas.vocabulary import Reversibility
 
 CONFIRM_BOUNDS = (0.1, 1, 5, 15, 60, 300, 900, 3600, 6 * 3600)
@@ -46,14 +50,9 @@ class Overview:
     actions_left_out: int
 
 
-def overview_of(queries: Queries) -> Overview:
+def overview_of(queries: Queries, apps: Apps) -> Overview:
     as_of = utc(time.time())
-    bucket = " + ".join(f"(confirm_seconds > {bound})" for bound in CONFIRM_BOUNDS)
-    rows = queries.select(
-        f"""SELECT app, action, reversibility, status, {bucket},
-            count(*), sum(retractions), total(confirm_seconds), max(confirm_seconds)
-        FROM steps GROUP BY 1, 2, 3, 4, 5"""
-    )
+    rows = step_totals(queries, apps, CONFIRM_BOUNDS)
     classes = {str(reversibility): Tally() for reversibility in Reversibility}
     actions: dict[tuple[str, str, str], Tally] = {}
     for app, action, reversibility, status, index, count, retractions, seconds, slowest in rows:
@@ -65,23 +64,20 @@ def overview_of(queries: Queries) -> Overview:
                 tally.confirm_seconds += seconds
                 tally.slowest = max(tally.slowest, slowest)
     ranked = sorted(actions.items(), key=lambda item: (-item[1].statuses["needs_human"], -item[1].steps, item[0]))
-    runs = dict(queries.select("SELECT status, count(*) FROM runs GROUP BY status"))
+    runs = runs_by_status(queries, apps)
     return Overview(as_of, runs, classes, dict(ranked[:_ACTIONS_SHOWN]), len(ranked[_ACTIONS_SHOWN:]))
 
 
-@dataclass
-class QueueSize:
-    open: int
-    overdue: int
+def audit_of(queries: Queries, apps: Apps) -> Audit:
+    if apps is None:
+        return audit(queries)
+    audits = [audit(queries, app=app) for app in sorted(apps)]
+    findings = [finding for each in audits for finding in each.findings]
+    return Audit(runs_read=sum(each.runs_read for each in audits), findings=findings)
 
 
-def queue_size(queries: Queries) -> QueueSize:
-    query = """SELECT count(*), count(CASE WHEN due_at <= ? THEN 1 END)
-        FROM steps INDEXED BY open_cases WHERE status = 'needs_human'"""
-    return QueueSize(*queries.select(query, time.time())[0])
-
-
-def held_actions(queries: Queries, histories: Histories) -> list[tuple[HeldAction, str | None]]:
+def held_actions(queries: Queries, histories: Histories, apps: Apps) -> list[tuple[HeldAction, str | None]]:
     """Those with the most held undos, each with its reason. An index has them, so they need not be a minute old."""
-    most_held = sorted(queries.outages(), key=lambda held: -held.steps)[:_OUTAGES_SHOWN]
+    outages = [held for held in queries.outages() if apps is None or held.app in apps]
+    most_held = sorted(outages, key=lambda held: -held.steps)[:_OUTAGES_SHOWN]
     return [(held, waiting_reason(histories.of(held.run_id).run.steps[held.number])) for held in most_held]

@@ -1,24 +1,39 @@
 """Whether what the server shows is in step with the log."""
 
+import asyncio
 from concurrent.futures import wait
 from time import monotonic
 
 from rollback_ledger.server.background import Background
-from rollback_processors.backend import Backend
+from rollback_processors.storage.lookups import has_runs
+from rollback_processors.transports.local import LocalLog
 from rollback_schemas.errors import LedgerError
 from rollback_schemas.limits import clip
 
 _SECONDS_TO_CATCH_UP = 5.0
+_SECONDS_A_PAGE_WAITS = 3.0
 _BEHIND = "The server has not caught up with the log. It is still reading it, or cannot reach it."
 
 
 class Readiness:
     """One check runs at a time, however many ask, so a broker that hangs ties up one thread."""
 
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
+    def __init__(self, log: LocalLog) -> None:
+        self._log = log
         self._checks = Background(self._check)
         self._checking_since = float("inf")
+        self._overdue: asyncio.Future[None] | None = None
+
+    async def try_to_catch_up(self) -> None:
+        """While the log is out of reach, pages show what there is, under a banner, and only the first one waits."""
+        if self._overdue is not None and not self._overdue.done():
+            return
+        if (catching_up := self._log.catch_up()) is not None:
+            attempt = asyncio.wrap_future(catching_up)
+            attempt.add_done_callback(lambda done: done.cancelled() or done.exception())  # The banner reports it.
+            await asyncio.wait([attempt], timeout=_SECONDS_A_PAGE_WAITS)
+            if not attempt.done():
+                self._overdue = attempt
 
     def problem(self) -> str | None:
         """Waits for a check."""
@@ -33,8 +48,8 @@ class Readiness:
     def _check(self) -> str | None:
         self._checking_since = monotonic()
         try:
-            self._backend.sync()
-            self._backend.queries.select("SELECT 1 FROM runs LIMIT 1")
+            self._log.sync()
+            has_runs(self._log.queries)
         except LedgerError as error:
             return clip(str(error))
         finally:

@@ -1,46 +1,60 @@
 """What the routes of one server share."""
 
 from collections.abc import Iterable
-from functools import partial
+from concurrent.futures import Future
 from typing import Annotated
 
 from fastapi import Depends, Request
 
 from rollback_ledger.client import Client
-from rollback_ledger.server.access import Access
-from rollback_ledger.server.background import Background
+from rollback_ledger.server.access import Access, Caller
 from rollback_ledger.server.histories import Histories
-from rollback_ledger.server.listings import Listings
-from rollback_ledger.server.overview import overview_of, queue_size
+from rollback_ledger.server.ledger_view import LedgerView
+from rollback_ledger.server.rate_limits import RateLimits
 from rollback_ledger.server.readiness import Readiness
+from rollback_ledger.server.run_apps import RunApps
+from rollback_ledger.server.sign_outs import SignOuts
 from rollback_ledger.server.tokens import Token
-from rollback_processors.audit import audit
-from rollback_processors.backend import Backend
 from rollback_processors.metrics import Metrics
+from rollback_processors.storage.conditions import Apps
+from rollback_processors.storage.lookups import last_position
+from rollback_processors.storage.pages import RunPages
+from rollback_processors.transports.local import LocalLog
+from rollback_producers.authors import Author
 from rollback_producers.clock import Clock
-from rollback_producers.journal import Author
-from rollback_producers.sqlite import log
+from rollback_producers.threads import HandlerThreads
+from rollback_producers.waiting import Suspending
 
 SOURCE = "rollback-ledger/server"
 
 
 class Services:
-    def __init__(self, backend: Backend, metrics: Metrics, tokens: Iterable[Token]) -> None:
+    def __init__(self, log: LocalLog, metrics: Metrics, tokens: Iterable[Token], rate_limit: int) -> None:
         self.metrics = metrics
-        self.backend = backend
-        self.client = Client(backend, Author(SOURCE, Clock()))
+        self.log = log
+        self.client = Client(log, Author(SOURCE, Clock()))
         self.access = Access(tokens)
-        self.histories = Histories(backend.queries)
-        self.listings = Listings(backend.queries, self.histories)
-        self.queue_size = Background(partial(queue_size, backend.queries), rest_factor=5)
-        self.overview = Background(partial(overview_of, backend.queries), rest_factor=20)
-        self.audit = Background(partial(audit, backend.queries), rest_factor=50)
-        self.readiness = Readiness(backend)
+        self.limits = RateLimits(rate_limit)
+        self.stopping: Future[None] = Future()
+        """Resolved as soon as a shutdown begins, so that long polls can answer at once."""
+        self.stopping.set_running_or_notify_cancel()  # A waiter that gives up must not cancel it for the others.
+        self.run_apps = RunApps(log)
+        self.waits = Suspending(Clock(), HandlerThreads())
+        self.histories = Histories(log.queries)
+        self.readiness = Readiness(log)
+        self.sign_outs = SignOuts(log, self.client.author)
+        self._run_pages = RunPages(log.queries, is_copy=log.url.startswith("kafka:"))
+        self._views: dict[Apps, LedgerView] = {}
+
+    def view_of(self, caller: Caller) -> LedgerView:
+        """Tokens of the same apps share one, and so share its totals. Use it on the event loop only."""
+        if caller.apps not in self._views:
+            self._views[caller.apps] = LedgerView(self.log, self.histories, self._run_pages, caller.apps)
+        return self._views[caller.apps]
 
     def position(self) -> int:
         """Grows with every event."""
-        with self.backend.queries.database.reading() as connection:
-            return log.last_position(connection)
+        return last_position(self.log.queries)
 
 
 async def services_of(request: Request) -> Services:

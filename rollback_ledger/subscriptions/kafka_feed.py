@@ -1,6 +1,5 @@
 """A subscription on Kafka: a consumer group on the human-compensation topic."""
 
-import logging
 import threading
 from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
@@ -9,28 +8,17 @@ from kafka import ConsumerRebalanceListener, OffsetAndMetadata, TopicPartition
 from kafka import errors as kafka_errors
 from kafka.coordinator.assignors.range import RangePartitionAssignor
 
-from rollback_ledger.subscriptions.feed import Feed, Item
-from rollback_processors.kafka.records import Received
+from rollback_ledger.subscriptions.direct_feed import DirectFeed
+from rollback_processors.case_queues.kafka import GROUP_IS_CHANGING, RECORDS_PER_PAGE, change_in, group_of
 from rollback_processors.kafka.topics import Inspector
 from rollback_producers.kafka.cluster import Cluster
-from rollback_schemas.cases import CaseUpdate
-from rollback_schemas.envelope import decode_stored
-from rollback_schemas.errors import InvalidInput, LedgerError
-
-logger = logging.getLogger("rollback_ledger")
+from rollback_schemas.errors import LedgerError
 
 _POLL_MS = 100
-_PAGE = 100
 _SECONDS_BETWEEN_IDLE_POLLS = 1.0
-_GROUP_IS_CHANGING = (
-    kafka_errors.CommitFailedError,
-    kafka_errors.RebalanceInProgressError,
-    kafka_errors.IllegalGenerationError,
-    kafka_errors.UnknownMemberIdError,
-)
 
 
-class KafkaFeed(Feed):
+class KafkaFeed(DirectFeed):
     def __init__(self, cluster: Cluster, name: str) -> None:
         super().__init__()
         self._cluster = cluster
@@ -38,8 +26,8 @@ class KafkaFeed(Feed):
         with closing(Inspector(cluster)) as inspector:
             inspector.require([self._topic])
         self._consumer = cluster.consumer(
-            f"{cluster.topics.prefix}.subscription.{name}",
-            max_poll_records=_PAGE,
+            group_of(cluster, name),
+            max_poll_records=RECORDS_PER_PAGE,
             partition_assignment_strategy=(RangePartitionAssignor,),  # It tells the listener the whole assignment.
         )
         self._consumer.subscribe([self._topic], listener=_OnNewAssignment(self._keep_only))
@@ -49,23 +37,15 @@ class KafkaFeed(Feed):
         consumer = self._consumer
         (consumer.pause if self._ready else consumer.resume)(*consumer.assignment())
         for records in self._cluster.ask(lambda: consumer.poll(timeout_ms=_POLL_MS)).values():
-            for record in records:
-                self._read(record)
+            for change in filter(None, map(change_in, records)):
+                self._offer(change)
         self._commit_acknowledged()
-
-    def _read(self, record: Received) -> None:
-        with suppress(InvalidInput):
-            event = decode_stored(record.value or b"")
-            if isinstance(event.data, CaseUpdate):
-                self._offer(Item(record.partition, record.offset, event.time, event.data))
-                return
-        logger.warning("Skipped %s:%d:%d, which is not a case.", record.topic, record.partition, record.offset)
 
     def _commit(self, partition: int, resume_at: int) -> bool:
         offsets = {TopicPartition(self._topic, partition): OffsetAndMetadata(resume_at, "", -1)}
         try:
             self._consumer.commit(offsets, timeout_ms=self._cluster.settings.timeout * 1000)
-        except _GROUP_IS_CHANGING:
+        except GROUP_IS_CHANGING:
             return False
         except kafka_errors.KafkaError as error:
             raise self._cluster.explain(error) from error

@@ -1,6 +1,7 @@
 """The object that a ticket system opens."""
 
 import asyncio
+import os
 import re
 from collections.abc import AsyncIterator, Iterator
 from datetime import datetime
@@ -10,15 +11,13 @@ from typing import Self
 
 from rollback_ledger.locations import locate
 from rollback_ledger.platforms import warn_if_unsupported
-from rollback_ledger.subscriptions.feed import Feed, Item
-from rollback_ledger.subscriptions.sqlite_feed import SqliteFeed
+from rollback_ledger.subscriptions.feed import Feed
 from rollback_producers.clock import Duration, to_seconds
 from rollback_producers.errors import NoActiveRun, Refusal
 from rollback_schemas.cases import Case
 from rollback_schemas.errors import InvalidInput
+from rollback_schemas.subscriptions import MAX_NAME_LENGTH, NAME_PATTERN, QueuedChange
 
-_PLAIN_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]*")
-_MAX_NAME_LENGTH = 100
 _POLL_SECONDS = 0.1
 
 
@@ -32,7 +31,7 @@ class Delivery:
         time: when the change happened.
     """
 
-    def __init__(self, feed: Feed, item: Item) -> None:
+    def __init__(self, feed: Feed, item: QueuedChange) -> None:
         self._feed, self._item = feed, item
         self.change: str = item.update.change
         self.case: Case = item.update.case
@@ -59,12 +58,20 @@ class Subscription:
     Args:
         name: what the ledger remembers the place under. A new name starts at the beginning of the queue.
             Consumers that use one name share the changes between them.
-        url: as for `Ledger`.
+        url, token, ca_file, allow_http: as for `Ledger`. The token needs the role viewer or operator.
     """
 
-    def __init__(self, name: str, url: str | None = None) -> None:
-        self.name = check_plain_name(name, "a subscription", _MAX_NAME_LENGTH)
-        self._location = locate(url)
+    def __init__(
+        self,
+        name: str,
+        url: str | None = None,
+        *,
+        token: str | None = None,
+        ca_file: str | os.PathLike[str] | None = None,
+        allow_http: bool | None = None,
+    ) -> None:
+        self.name = check_plain_name(name, "a subscription", MAX_NAME_LENGTH)
+        self._location = locate(url, token=token, ca_file=ca_file, allow_http=allow_http)
         self._open: Feed | None = None
 
     def __enter__(self) -> Self:
@@ -72,11 +79,17 @@ class Subscription:
             raise Refusal("This Subscription is already open. Share it, or make another.")
         warn_if_unsupported()
         if self._location.path is not None:
+            from rollback_ledger.subscriptions.sqlite_feed import SqliteFeed
+
             self._open = SqliteFeed(self._location.path, self.name)
         elif self._location.cluster is not None:
             from rollback_ledger.subscriptions.kafka_feed import KafkaFeed
 
             self._open = KafkaFeed(self._location.cluster, self.name)
+        else:
+            from rollback_ledger.subscriptions.http_feed import HttpFeed
+
+            self._open = HttpFeed(self._location.open(), self.name)
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -128,7 +141,7 @@ class Subscription:
 
 def check_plain_name(name: object, what: str, length: int) -> str:
     """It becomes part of a file's name and of a consumer group's."""
-    if not isinstance(name, str) or len(name) > length or not _PLAIN_NAME.fullmatch(name):
+    if not isinstance(name, str) or len(name) > length or not re.match(NAME_PATTERN, name):
         raise InvalidInput(
             f"{name!r} cannot name {what}. Use up to {length} ASCII letters, digits, dots, dashes and underscores, "
             "starting with a letter or digit."

@@ -28,7 +28,7 @@ class Bench(MemoryLedger):
         self._run_id = run_id
         self._later_snapshot: tuple[Any, ...] = ()
         self._enter(loop)
-        self._backend.stop_serving(self._queued)  # The drill makes every call itself.
+        self._log.stop_serving(self._queued)  # The drill makes every call itself.
 
     def close(self) -> None:
         self.__exit__()
@@ -68,7 +68,7 @@ class Bench(MemoryLedger):
         return command.model_copy(update={"expected": self._later_snapshot or command.expected})
 
     def _state(self) -> RunState:
-        return self._backend.queries.state(self._run_id)
+        return self._log.queries.state(self._run_id)
 
 
 async def _awaited(awaitable: Any) -> Any:

@@ -13,8 +13,8 @@ from typing import Any
 from rollback_ledger.ledger import Ledger
 from rollback_ledger.locations import Location
 from rollback_ledger.runtime import Runtime
-from rollback_ledger.testing.backend import MemoryBackend, QueuedWorker
-from rollback_processors.backend import Backend
+from rollback_ledger.testing.memory_log import MemoryLog, QueuedWorker
+from rollback_processors.transports.local import LocalLog
 from rollback_producers.catalog import Catalog
 from rollback_producers.clock import Clock, Duration, to_seconds
 from rollback_producers.site import Site
@@ -70,7 +70,7 @@ class MemoryLedger(Ledger):
         if self._open is None:
             return
         try:
-            queries = self._backend.queries
+            queries = self._log.queries
             self._work(_LONGEST_WAIT, until=lambda: not queries.runs(status=RunStatus.ROLLING_BACK, limit=1))
         finally:
             super().__exit__(*exception)
@@ -80,7 +80,7 @@ class MemoryLedger(Ledger):
         """As `Ledger.wait`, with `timeout` on the virtual clock. Without one it gives up after a year."""
         seconds = _LONGEST_WAIT if timeout is None else to_seconds(timeout, "timeout", zero_allowed=True)
         self.report(id)  # Refuses an unknown run before any time has passed.
-        self._work(seconds, until=lambda: (self._backend.queries.status(id) or RunStatus.RUNNING).settled)
+        self._work(seconds, until=lambda: (self._log.queries.status(id) or RunStatus.RUNNING).settled)
         report = self.report(id)
         if not report.status.settled:
             raise TimeoutError(f"Run {id!r} is still {report.status} after {seconds:g} s on the virtual clock.")
@@ -98,18 +98,18 @@ class MemoryLedger(Ledger):
 
     def _start(self, *, worker: bool, loop: asyncio.AbstractEventLoop | None = None) -> Runtime:
         self._folder = TemporaryDirectory(prefix="rollback-ledger-")
-        self._backend = MemoryBackend(self.clock)
+        self._log = MemoryLog(self.clock)
         runtime = Runtime(
             self.catalog,
-            _InMemory(self._backend.url, Site(Path(self._folder.name)), backend=self._backend),
+            _InMemory(self._log.url, Site(Path(self._folder.name)), log=self._log),
             worker=False,
             lease=self._lease,
             approve=self._approve,
             loop=loop,
             clock=_AgentClock(self),
         )
-        self._queued = QueuedWorker(self.catalog, self._backend, runtime.session, runtime.threads)
-        self._backend.serve(self._queued)
+        self._queued = QueuedWorker(self.catalog, self._log, runtime.session, runtime.threads)
+        self._log.serve(self._queued)
         return runtime
 
     def _work(self, seconds: float, until: Callable[[], bool]) -> None:
@@ -119,9 +119,9 @@ class MemoryLedger(Ledger):
                 if self._queued.queue:
                     # An empty context, so that a handler is never mistaken for part of the caller's run.
                     Context().run(self._queued.do_next)
-                elif self._backend.next_timer <= end:
-                    self.clock.reach(self._backend.next_timer)
-                    self._backend.turn()
+                elif self._log.next_timer <= end:
+                    self.clock.reach(self._log.next_timer)
+                    self._log.turn()
                 else:
                     self.clock.reach(end)
                     return
@@ -154,7 +154,7 @@ class _AgentClock(Clock):
 
 @dataclass(frozen=True)
 class _InMemory(Location):
-    backend: Backend = field(kw_only=True)
+    log: LocalLog = field(kw_only=True)
 
-    def open(self, **options: object) -> Backend:
-        return self.backend
+    def open(self, **options: object) -> LocalLog:
+        return self.log

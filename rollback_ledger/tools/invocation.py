@@ -19,6 +19,7 @@ from rollback_producers.recording import CallId
 from rollback_producers.run import CURRENT_RUN, Run
 from rollback_producers.waiting import Waits, complete
 from rollback_schemas.errors import InvalidInput
+from rollback_schemas.questions import PastOf, PausedRuns
 
 logger = logging.getLogger("rollback_ledger")
 
@@ -189,7 +190,7 @@ class Invocation:
             lend_tools(self.run, self._call_by_name)
         try:
             if not self.is_new and self.has_run:
-                self._recorder.remember(await waits.call(self._runtime.client.state, self.run.id, None))
+                self._recorder.remember(await self._runtime.log.ask(PastOf(self.run.id), waits))
             self._tell_run_id()
         except BaseException as error:
             await self.end(error, waits)
@@ -217,7 +218,7 @@ class Invocation:
             self.run.when_recorded(partial(self._on_run, self.run.id))
 
     async def _open_run(self, waits: Waits) -> Run:
-        paused = [] if self._key is None else await waits.call(self._paused_runs, fit_name(self._key), None)
+        paused = [] if self._key is None else await self._paused_runs(self._key, waits)
         if len(paused) > 1:
             raise Refusal(f"The runs {', '.join(paused)} wait for this same answer. Pick one with `ledger.resume(id)`.")
         if paused:
@@ -234,10 +235,13 @@ class Invocation:
         run.begin_unrecorded()
         return run
 
-    def _paused_runs(self, key: str) -> list[str]:
-        self._runtime.backend.sync()
-        paused_with = partial(self._runtime.backend.queries.paused_runs, self.tools.name)
-        return paused_with(key) or (paused_with(fit_name(self._former_key)) if self._former_key else [])
+    async def _paused_runs(self, key: str, waits: Waits) -> list[str]:
+        for each in (key, self._former_key):
+            if each is not None and (
+                paused := await self._runtime.log.ask(PausedRuns(self.tools.name, fit_name(each)), waits)
+            ):
+                return paused
+        return []
 
 
 def nothing_to_resume() -> Refusal:

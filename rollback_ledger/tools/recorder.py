@@ -10,7 +10,6 @@ from typing import Any
 from rollback_ledger.tools.calls import HELD_BACK, Dialect, MadeCall, ToolError, ToolRefused, fit_call_id, fit_name
 from rollback_ledger.tools.catalog import ToolCatalog
 from rollback_ledger.tools.repeats import Call, Repeats
-from rollback_processors.core import RunState
 from rollback_producers import lazy_work
 from rollback_producers.action import Action
 from rollback_producers.errors import LedgerUnavailable, NoActiveRun, NotApplied, RunLost
@@ -20,6 +19,7 @@ from rollback_producers.secrets import describe
 from rollback_producers.session import Session
 from rollback_producers.waiting import Waits
 from rollback_schemas.errors import InvalidInput, LedgerError
+from rollback_schemas.questions import Past
 from rollback_schemas.reports import printable
 
 logger = logging.getLogger("rollback_ledger")
@@ -81,9 +81,9 @@ class Recorder:
         recorder._repeats = Repeats()
         return recorder
 
-    def remember(self, run: RunState) -> None:
+    def remember(self, past: Past) -> None:
         """Take in the calls that were made before a pause, perhaps by another process."""
-        self._repeats.remember(run)
+        self._repeats.remember(past)
 
     def raise_if_failed(self) -> None:
         if self._failures:

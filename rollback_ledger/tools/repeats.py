@@ -6,10 +6,10 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from rollback_ledger.tools.calls import ALREADY_RAN, HELD_BACK, Dialect
-from rollback_processors.core import RunState
 from rollback_producers.action import Action
 from rollback_producers.large_values import is_kept
 from rollback_producers.recording import CallId
+from rollback_schemas.questions import Past
 from rollback_schemas.vocabulary import StepStatus
 
 _TOOL_AND_PLACE = re.compile(r".*:\d+")
@@ -42,18 +42,18 @@ class Repeats:
         """The latest call with each id."""
         self._calls = 0
 
-    def remember(self, run: RunState) -> None:
-        for _, step in sorted(run.steps.items()):
-            intent, finish = step.intent, step.finish
+    def remember(self, past: Past) -> None:
+        for step in past.steps:
+            intent = step.intent
             if intent.call_id is None:
                 continue
             self._finished.pop(intent.call_id, None)
             if step.status not in (StepStatus.APPLIED, StepStatus.DEFERRED):
                 continue
-            if finish is None:
+            if not step.has_finished:
                 result = HELD_BACK.format(tool=intent.action)
             else:
-                result = ALREADY_RAN.format(tool=intent.action) if finish.result is None else finish.result
+                result = ALREADY_RAN.format(tool=intent.action) if step.result is None else step.result
             call = Call(CallId(intent.call_id, intent.model_turn), intent.action, intent.args)
             unseen = (*intent.withheld, *(name for name, types in (intent.types or {}).items() if is_kept(types)))
             self._finished[intent.call_id] = Finished(call, _from_record(result), 0, unseen)

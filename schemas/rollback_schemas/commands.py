@@ -42,6 +42,7 @@ class Command(Payload):
     idempotency_key: str
     first_call: bool = Field(description="A first reverse call is due, even if a read shows no change.")
     needs_witness: bool = Field(default=False, description="No read has shown the step's change yet.")
+    reads: bool | None = Field(default=None, description="A look that a poller passed on: read, as for a probe.")
     final: bool = Field(default=False, description="The step's time is up, so an outage does not hold this back.")
     secrets: bool = Field(default=False, description="The run has met a secret, which a read could show.")
     timeout: PositiveSeconds = Field(description="Seconds allowed for each call of a handler.")

@@ -97,6 +97,11 @@ def decode_stored(body: bytes | str) -> Event:
     return _validate(_parse(body))
 
 
+def decode_for_appending(body: bytes, authid: str) -> Event:
+    """Add the sender's name. The limits are left to `encode`, which every append calls."""
+    return _validate(_parse(body) | {"authid": authid})
+
+
 def explain(error: ValidationError, prefix: str = "") -> str:
     """Name the fields at fault, without repeating their values."""
     problems = [f"{prefix}{'.'.join(map(str, item['loc']))}: {item['msg']}" for item in error.errors()[:5]]

@@ -1,9 +1,10 @@
-"""What a step that is about to act asks about its resource, and the answers of the policy (rule 6)."""
+"""What steps and their undos ask about a resource, and the answers of the policy (rule 6)."""
 
-from enum import Enum, auto
+from enum import StrEnum, auto
 from typing import Any, NamedTuple
 
-from rollback_schemas.vocabulary import Doubt
+from rollback_schemas.commands import Command
+from rollback_schemas.vocabulary import Doubt, Obstacle, UndoOutcome
 
 
 class Entrant(NamedTuple):
@@ -19,6 +20,7 @@ class Entrant(NamedTuple):
 
 class Blocker(NamedTuple):
     run_id: str
+    """Empty for a step of an app that the asker may not see."""
     number: int
     holds: bool
     """Its action is running. Otherwise it is being rolled back."""
@@ -46,13 +48,15 @@ class Approach(NamedTuple):
 
     blocker: Blocker | None
     turn: int
-    history: frozenset[tuple[str, int, float | None]]
+    history: str
     """Differs from a later one if anything was written in between."""
     recent_writes: tuple[Write, ...] = ()
     """Oldest first."""
+    free_in: float | None = None
+    """Seconds after which the blocker is gone, if time alone ends it."""
 
 
-class Admission(Enum):
+class Admission(StrEnum):
     """What a step does once its intent is in the log."""
 
     ACT = auto()
@@ -84,3 +88,25 @@ class PriorRead(NamedTuple):
     args_read: frozenset[str] | None
     """`None` if it went by more than arguments, so that no other step's read is sure to have been the same."""
     ignore: tuple[str, ...] = ()
+
+
+class UndoClearance(NamedTuple):
+    """With no `outcome`, the undo may go ahead."""
+
+    last_turn: int
+    outcome: UndoOutcome | None = None
+    reason: str | None = None
+    near_secrets: bool = False
+    """The step in the way may have written a secret."""
+
+
+class Sight(NamedTuple):
+    """What a read of the resource can say about one step."""
+
+    obstacle: Obstacle | None = None
+    reason: str | None = None
+    history: str = ""
+    after_undo_of: str | None = None
+    has_older_reversed_since: bool = False
+    oldest_reversed_since: Command | None = None
+    """For reading with, unless it is another app's."""

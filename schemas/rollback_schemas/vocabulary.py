@@ -140,6 +140,8 @@ class Obstacle(StrEnum):
     COVERED = "covered"
     BUSY = "busy"
     OUTAGE = "outage"
+    NO_COPY = "no_copy"
+    """A poller cannot tell. The command stays open for a worker, and its own read counts only if none answers."""
 
 
 _Word = TypeVar("_Word", bound=StrEnum)

@@ -2,6 +2,7 @@
 
 from rollback_ledger import Seen
 from rollback_ledger.tools import ToolCatalog
+from tests.support.inside import queries_of
 from tests.support.waiting import PATIENCE
 
 AUDIT = ("write_audit", {"line": "new hire"})
@@ -76,9 +77,7 @@ class Office:
 
 
 def run_ids(ledger):
-    backend = ledger._runtime.backend
-    backend.sync()
-    return [run_id for (run_id,) in backend.queries.select("SELECT run_id FROM runs ORDER BY position")]
+    return [run_id for (run_id,) in queries_of(ledger).select("SELECT run_id FROM runs ORDER BY position")]
 
 
 def only_run(ledger):

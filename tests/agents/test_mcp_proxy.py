@@ -7,8 +7,11 @@ from pathlib import Path
 
 import pytest
 
+from rollback_ledger.server.tokens import load_tokens
 from tests.agents.office import AUDIT, SHIP, WELCOME, only_run, run_ids, steps
 from tests.agents.proxying import ASSIGN, EXAMPLES, SERVER, Pipe, connect, observer, text, undone, write_policy  # noqa: F401
+from tests.support.http import secret_of
+from tests.support.served import served
 from tests.support.tools import COMMAND, cli, require
 from tests.support.waiting import PATIENCE, until
 
@@ -27,6 +30,19 @@ async def test_a_rollback_after_the_shipment_undoes_two_steps_and_opens_one_case
     assert undone() and not Path("mail").exists()
     assert len(ledger.cases()) == 1
     assert "the hire was cancelled" in summary and "intercept TRK-1001" in summary
+
+
+async def test_it_works_through_a_ledger_server_and_keeps_its_token_to_itself(sqlite_url, ledger, monkeypatch):
+    monkeypatch.setenv("ROLLBACK_LEDGER_TOKEN", secret_of("proxy"))
+    server = ["sh", "-c", 'env > inherited; exec "$@"', "sh", *SERVER]
+    with served(sqlite_url, tokens=load_tokens(listed=f"proxy:worker:{secret_of('proxy')}")) as address:
+        async with connect(address, write_policy(), server) as client:
+            for call in (AUDIT, ASSIGN, SHIP):
+                assert not (await client.call_tool(*call)).is_error
+            await client.call_tool("rollback_ledger_rollback")
+    assert [status for _, status in steps(only_run(ledger))] == ["reversed", "reversed", "needs_human"]
+    inherited = Path("inherited").read_text()
+    assert ("PATH=" in inherited, secret_of("proxy") in inherited, undone()) == (True, False, True)
 
 
 async def test_a_snapshot_of_json_text_needs_no_expect_and_ignores_a_timestamp(sqlite_url, ledger):

@@ -7,6 +7,7 @@ from rollback_ledger import InvalidInput, Refusal, UnknownRun
 from rollback_ledger.casework import Casework, find_case
 from rollback_ledger.cli.common import connect
 from tests.support.helpdesk import outcome
+from tests.support.inside import queries_of
 from tests.support.queue import STUCK, open_desk
 from tests.support.waiting import PATIENCE, until
 
@@ -22,7 +23,7 @@ def test_each_act_records_who_and_when(url):
         case = ben.resolve(case_id, "Intercepted")
         assert (case.status, case.outcome, case.closed_by, case.note) == ("closed", "compensated", "ben", "Intercepted")
 
-        acts = [change.event for change in desk.client.backend.queries.timeline("hire")][-4:]
+        acts = [change.event for change in queries_of(desk.client).timeline("hire")][-4:]
         assert [(event.type.removeprefix("rollback.case."), event.data.by) for event in acts] == [
             ("claimed", "ana"),
             ("commented", "ben"),

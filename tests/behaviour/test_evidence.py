@@ -7,6 +7,7 @@ import pytest
 
 from rollback_ledger import Catalog, Ledger, Seen
 from tests.support.helpdesk import failing, outcome
+from tests.support.inside import state_of
 from tests.support.systems import Lagging, Roles, seen
 from tests.support.waiting import until
 
@@ -218,7 +219,7 @@ def test_a_late_snapshot_is_taken_before_the_ledger_closes_and_serves_a_later_ro
     with Ledger(app.catalog, url) as ledger, ledger.run("job"):
         app.set_role("admin")
     with Ledger(app.catalog, url) as ledger:
-        assert ledger._runtime.client.state("job").steps[1].after == ("admin",)
+        assert state_of(ledger, "job").steps[1].after == ("admin",)
         ledger.rollback("job")
         assert (outcome(ledger, "job"), app.role.value) == (["reversed"], "viewer")
 
@@ -227,7 +228,7 @@ def test_the_witness_is_on_record_before_the_reverse_call(url):
     catalog, granted, on_record = Catalog("app"), set(), []
 
     def revoke(step):
-        on_record.append(ledger._runtime.client.state("job").steps[1].witnessed)
+        on_record.append(state_of(ledger, "job").steps[1].witnessed)
         granted.clear()
 
     handlers = {"reverse": revoke, "probe": lambda step: Seen.APPLIED if granted else Seen.REVERSED}

@@ -146,8 +146,8 @@ def test_a_large_value_is_pruned_with_its_run_and_a_later_rollback_says_so(sqlit
     with Ledger(box.catalog, sqlite_url) as ledger:
         with ledger.run() as run:
             box.set("new")
-            assert prune(ledger._runtime.backend, ledger._runtime.session.site).pruned.snapshots == 0
-        assert prune(ledger._runtime.backend, ledger._runtime.session.site).pruned.snapshots == 1
+            assert prune(ledger._runtime.client, ledger._runtime.session.site).pruned.snapshots == 0
+        assert prune(ledger._runtime.client, ledger._runtime.session.site).pruned.snapshots == 1
         ledger.rollback(run.id)
         assert (outcome(ledger, run), box.value) == (["needs_human/undo_failed"], "new")
         assert "was pruned" in ledger.cases()[0].detail

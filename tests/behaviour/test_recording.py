@@ -8,6 +8,7 @@ import pytest
 
 from rollback_ledger import Catalog, InvalidInput, Ledger, LedgerError, NotApplied, Refusal, RunLost, current_step
 from tests.support.helpdesk import Cancelled, Helpdesk, failing, outcome
+from tests.support.inside import queries_of
 from tests.support.waiting import PATIENCE, until
 
 
@@ -102,7 +103,7 @@ def test_rule_2_only_the_action_itself_can_say_not_applied(url):
 
 def test_rule_3_the_lease_is_renewed_during_a_long_action(url):
     def outlast_the_lease():
-        events = ledger._runtime.backend.queries.timeline
+        events = queries_of(ledger).timeline
         until(lambda: sum(change.event.type == "rollback.run.renewed" for change in events("long")) > 4)
 
     catalog, act = app_with(outlast_the_lease)

@@ -13,12 +13,13 @@ from rollback_ledger.casework import Casework
 from rollback_ledger.connectors.files import FileActions
 from rollback_producers import entering
 from tests.support.helpdesk import Helpdesk, failing, outcome
+from tests.support.inside import state_of
 from tests.support.systems import Roles, check, seen
 from tests.support.waiting import PATIENCE, until
 
 
 def step_state(ledger, run_id, number):
-    return ledger._runtime.client.state(run_id).steps[number]
+    return state_of(ledger, run_id).steps[number]
 
 
 def test_threads_of_one_run_that_write_one_file_are_undone_in_the_order_of_their_writes(url):
@@ -29,7 +30,7 @@ def test_threads_of_one_run_that_write_one_file_are_undone_in_the_order_of_their
         with failing(ledger) as run:
             list(pool.map(run.bind(lambda text: files.write(path, text)), "BABCAB"))
         assert set(outcome(ledger, run)) <= {"reversed", "unchanged"}
-        turns = [step.intent.turn for step in ledger._runtime.client.state(run.id).steps.values()]
+        turns = [step.intent.turn for step in state_of(ledger, run.id).steps.values()]
     assert (path.read_text(), sorted(turns)) == ("A", [1, 2, 3, 4, 5, 6])
 
 

@@ -7,6 +7,7 @@ from contextlib import closing
 import pytest
 
 from rollback_ledger import InvalidInput, LedgerError, Subscription
+from tests.support.inside import log_of
 from tests.support.queue import open_desk
 from tests.support.tools import ROOT, cli
 from tests.support.waiting import PATIENCE, until
@@ -46,7 +47,7 @@ def test_a_name_resumes_at_its_first_unacknowledged_change_even_after_a_rebuild(
             released.ack()
         with pytest.raises(LedgerError, match="will be delivered again"):
             claimed.ack()
-        desk.client.backend.rebuild()
+        log_of(desk.client).rebuild()
 
         with Subscription("tickets", url) as changes:
             again = take(changes, 2)

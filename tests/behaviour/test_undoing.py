@@ -13,6 +13,7 @@ import pytest
 from rollback_ledger import Catalog, Conflict, Ledger, ResourceBusy, RetryAfter, Seen, current_step
 from rollback_producers import entering
 from tests.support.helpdesk import Helpdesk, failing, outcome
+from tests.support.inside import state_of
 from tests.support.waiting import PATIENCE, until
 
 
@@ -164,7 +165,7 @@ def test_rule_6_an_immediate_retry_waits_for_the_old_rollback(url):
         with ledger.run():
             app.assign_policy("LT-1")
             assert ledger.report(first.id).status == "rolled_back"
-        until(lambda: ledger._runtime.client.state(first.id).steps[1].watch is None)
+        until(lambda: state_of(ledger, first.id).steps[1].watch is None)
         assert (app.policies, outcome(ledger, first)) == ({"LT-1"}, ["reversed"])
 
 
@@ -282,7 +283,7 @@ async def test_rule_9_an_async_undo_waits_for_its_action_without_blocking_the_lo
         order.append("undo")
 
     def is_claimed():
-        command = ledger._runtime.client.state("job").steps[1].command
+        command = state_of(ledger, "job").steps[1].command
         return command is not None and command.worker is not None
 
     catalog = Catalog("app")

@@ -10,6 +10,7 @@ import pytest
 from rollback_ledger import Catalog, Ledger, RetryAfter
 from rollback_ledger.testing import MemoryLedger
 from tests.support.helpdesk import Helpdesk, failing, outcome
+from tests.support.inside import queries_of
 from tests.support.systems import Roles, seen
 from tests.support.waiting import PATIENCE, until
 
@@ -83,7 +84,7 @@ def test_undos_that_fail_in_numbers_are_held_until_one_works(url, caplog):
     vendor = Vendor(ConnectionError("503"), settle=0)
     with caplog.at_level(logging.WARNING), Ledger(vendor.catalog, url) as ledger:
         ids = vendor.fail_under(ledger, 12)
-        queries = ledger._runtime.backend.queries
+        queries = queries_of(ledger)
         until(lambda: sum(held.steps for held in queries.outages()) >= 10)
         assert "503" in until(lambda: ledger.report(ids[-1]).steps[0].waiting)
         vendor.down = False

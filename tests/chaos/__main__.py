@@ -18,16 +18,19 @@ from tests.chaos.outside import Outside
 from tests.simulation.account import account_of
 from tests.simulation.judge import Violation, judge
 from tests.support.kafka import KafkaLedger, new_broker
+from tests.support.nginx import free_ports, nginx, serve_command
 from tests.support.tools import COMMAND, ROOT
 
 _SECONDS_BETWEEN_STRIKES = (1, 6)
 _SECONDS_TO_SETTLE = 300
 _QUIET_SECONDS = 5
+_TOKEN = "the-chaos-runs-own-token"
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.chaos")
     parser.add_argument("--log", choices=["sqlite", "kafka"], required=True)
+    parser.add_argument("--servers", type=int, default=0, help="put this many behind nginx, and use only those")
     parser.add_argument("--runs", type=int, default=5_000)
     parser.add_argument("--seed", type=int, default=random.randrange(10**6), help="for the faults; timing still varies")
     parser.add_argument("--minutes", type=float, default=30, help="stop starting runs after this long")
@@ -42,7 +45,8 @@ def main():
         print(f"{times:>8,}  {name}")
     for violation in violations[:50]:
         print(f"VIOLATION, {violation.check}: {violation.detail}")
-    print(f"{options.log}, seed {options.seed}: {len(violations)} violations in {time.monotonic() - began:.0f} s")
+    name = f"{options.log}, {options.servers} servers, seed {options.seed}"
+    print(f"{name}: {len(violations)} violations in {time.monotonic() - began:.0f} s")
     if violations:
         sys.exit(f"The ledger and the logs are kept in {folder}.")
     shutil.rmtree(folder)
@@ -60,18 +64,24 @@ def experiment(options, folder):
             url = kafka.url
         outside = Outside(options.runs, options.seed)
         stack.callback(outside.serve().shutdown)
-        backend = stack.enter_context(closing(locate(url).open()))
-        fleet = Fleet(members(url, kafka is not None), broker, random.Random(options.seed))
+        log = stack.enter_context(closing(locate(url).open()))
+        everyone = [Member("processor", [*COMMAND, "processor", "--url", url]) for _ in range(2 if kafka else 0)]
+        if options.servers:
+            front, *ports = free_ports(1 + options.servers)
+            everyone += [Member("server", serve_command(url, port)) for port in ports]
+            url = stack.enter_context(nginx(folder / "nginx", front, ports, "fail_timeout=1s"))
+            os.environ.update(ROLLBACK_LEDGER_TOKENS=f"app:worker@simulated:{_TOKEN}", ROLLBACK_LEDGER_TOKEN=_TOKEN)
+        fleet = Fleet(everyone + app_members(url), broker, random.Random(options.seed))
         stack.callback(fleet.stop)
 
         storm(fleet, outside, time.monotonic() + options.minutes * 60)
         unstarted, outside.runs_left = outside.runs_left, 0
         outside.truth.calm_from = max([time.time(), *(_thaws_at(member) for member in fleet.members)])
-        calm(fleet, backend)
+        calm(fleet, log)
         fleet.stop()
 
-        backend.sync()
-        account = account_of(backend.queries, backend.rebuild, written_times(backend.queries))
+        log.sync()
+        account = account_of(log.queries, log.rebuild, written_times(log.queries))
         violations, limits = judge(outside.truth, account)
         if unstarted:
             violations.append(Violation("too slow", f"{unstarted} runs were never started"))
@@ -88,13 +98,12 @@ def experiment(options, folder):
         )
 
 
-def members(url, on_kafka):
+def app_members(url):
     """On SQLite the workers and the poller are the processors too."""
     app = ["tests.chaos.agent:actions", "--url", url, "--lease", str(LEASE)]
     commands = {
         "agent": [sys.executable, "-m", "tests.chaos.agent", url],
         "worker": [*COMMAND, "worker", *app],
-        **({"processor": [*COMMAND, "processor", "--url", url]} if on_kafka else {}),
     }
     pairs = [Member(role, command) for role, command in commands.items() for _ in range(2)]
     return [*pairs, Member("poller", [*COMMAND, "poller", *app])]
@@ -112,21 +121,21 @@ def storm(fleet, outside, give_up_at):
         time.sleep(0.1)
 
 
-def calm(fleet, backend):
+def calm(fleet, log):
     """Wait until the ledger has been settled for a while. What is still open after that is the judge's to report."""
     unsettled = "SELECT 1 FROM runs WHERE status IN ('running', 'rolling_back') LIMIT 1"
     give_up_at = time.monotonic() + _SECONDS_TO_SETTLE
     busy_at = time.monotonic()
     while time.monotonic() < min(give_up_at, busy_at + _QUIET_SECONDS):
         fleet.keep_alive()
-        backend.sync()
+        log.sync()
         agents_done = all(member.finished for member in fleet.members if member.role == "agent")
         frozen = any(member.stopped_until for member in fleet.members)
         if (
             frozen
             or not agents_done
-            or backend.queries.select(unsettled)
-            or backend.queries.cases_awaiting_workers("simulated")
+            or log.queries.select(unsettled)
+            or log.queries.cases_awaiting_workers("simulated")
         ):
             busy_at = time.monotonic()
         time.sleep(0.2)

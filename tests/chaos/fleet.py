@@ -1,5 +1,6 @@
 """The processes under test, and what is done to them."""
 
+import re
 import signal
 import subprocess
 import time
@@ -13,7 +14,7 @@ class Member:
     def __init__(self, role, command):
         self.role, self._command = role, command
         self._process = None
-        self.stopped_until = None
+        self.stopped_until = self.last_words = None
 
     def keep_alive(self):
         """Returns the exit code of a process that had ended by itself, with an error."""
@@ -21,6 +22,10 @@ class Member:
             self._process.send_signal(signal.SIGCONT)
             self.stopped_until = None
         code = self._process.poll() if self._process else None
+        if code:
+            said = Path(f"{self.role}.log").read_text(errors="replace").splitlines()
+            errors = (line for line in reversed(said) if re.match(r"[\w.]*(Error|Unavailable|Away)\b", line))
+            self.last_words = next(errors, f"exit code {code}")[:200]
         if self._process is None or code:
             with Path(f"{self.role}.log").open("ab") as log:
                 self._process = subprocess.Popen(self._command, stdout=log, stderr=log)
@@ -49,7 +54,7 @@ class Fleet:
     def keep_alive(self):
         for member in self.members:
             if member.keep_alive():
-                self.tally[f"{member.role} ended with an error, and was restarted"] += 1
+                self.tally[f"{member.role} ended with an error, and was restarted: {member.last_words}"] += 1
 
     def strike(self):
         member = self._random.choice(self.members)

@@ -14,10 +14,10 @@ from rollback_ledger import InvalidInput, Ledger
 from rollback_ledger.cli.common import connect
 from rollback_processors.core import Moment, decide
 from rollback_processors.preview import preview_of
-from rollback_processors.store import Queries, Store
+from rollback_processors.storage import Queries, Store
+from rollback_processors.storage.database import Database
 from rollback_processors.timeline import timeline_of
 from rollback_processors.views import report_of
-from rollback_producers.sqlite.database import Database
 from rollback_schemas.envelope import PAYLOADS, decode, decode_stored, encode, wrap
 from rollback_schemas.events import LEDGER_EVENTS
 from rollback_schemas.limits import MAX_EVENT_BYTES, MAX_NESTING
@@ -70,7 +70,7 @@ def history(tmp_path_factory):
             app.provision()
         outcome(ledger, run)
     with connect(url) as client:
-        return [json.loads(body) for *_, body in client.backend.queries.events()]
+        return [json.loads(body) for *_, body in client.log.queries.events()]
 
 
 def places(value, path=()):

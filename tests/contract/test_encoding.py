@@ -9,12 +9,13 @@ from hypothesis import strategies as st
 from rollback_ledger import InvalidInput
 from rollback_ledger.cli.common import connect
 from rollback_ledger.testing import VirtualClock
-from rollback_ledger.testing.backend import MemoryBackend
-from rollback_producers.journal import Author
+from rollback_ledger.testing.memory_log import MemoryLog
+from rollback_producers.authors import Author
 from rollback_schemas import events
 from rollback_schemas.commands import Command
 from rollback_schemas.envelope import decode, decode_stored, encode, wrap
 from rollback_schemas.limits import MAX_NESTING
+from tests.support.inside import SERVED
 
 STEP = {"owner": "o", "step": 1}
 INTENT = {**STEP, "action": "a", "reversibility": "file_state"}
@@ -96,21 +97,21 @@ def test_a_command_may_be_deeper_than_an_event_but_not_unreadable():
         encode(command(220))
 
 
-def refuses_one_event_alone(backend):
+def refuses_one_event_alone(log):
     author = Author("test", VirtualClock())
-    sent = [backend.append(author.event("run", events.RunStarted(owner="o", app="app", lease=600)))]
-    sent.append(backend.append(author.event("run", events.StepStarted(**INTENT))))
+    sent = [log.append(author.event("run", events.RunStarted(owner="o", app="app", lease=600)))]
+    sent.append(log.append(author.event("run", events.StepStarted(**INTENT))))
     with pytest.raises(InvalidInput, match="nesting"):
-        backend.append(author.event("run", HOLDERS["result"](nested(240))))
-    sent.append(backend.append(author.event("run", HOLDERS["result"]("fine"))))
+        log.append(author.event("run", HOLDERS["result"](nested(240))))
+    sent.append(log.append(author.event("run", HOLDERS["result"]("fine"))))
     assert [future.result().refusal for future in sent] == [None] * 3
-    assert backend.rebuild() == 3
+    assert SERVED.get(log.url, log).rebuild() == 3
 
 
 def test_a_log_refuses_the_one_event_and_takes_the_others(url):
     with connect(url, create=True) as client:
-        refuses_one_event_alone(client.backend)
+        refuses_one_event_alone(client.log)
 
 
 def test_so_does_the_ledger_in_memory():
-    refuses_one_event_alone(MemoryBackend(VirtualClock()))
+    refuses_one_event_alone(MemoryLog(VirtualClock()))

@@ -99,6 +99,6 @@ def test_with_curl(sqlite_url, catalog, assigned, tmp_path):
     with (
         Ledger(catalog, sqlite_url) as ledger,
         connect(sqlite_url) as client,
-        serving(client.backend, port=0, tokens=load_tokens(tmp_path / "tokens", "")) as server,
+        serving(client.log, port=0, tokens=load_tokens(tmp_path / "tokens", "")) as server,
     ):
         play(ledger, assigned, send, probes)

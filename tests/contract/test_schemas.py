@@ -57,7 +57,7 @@ def test_what_the_ledger_stores_fits_the_schemas_and_cloudevents(sqlite_url):
     live_a_little(sqlite_url)
     with connect(sqlite_url) as client:
         Casework(client, "operator").waive("failed:4", "It never left.")
-        kinds = {check_event(body) for *_, body in client.backend.queries.events()}
+        kinds = {check_event(body) for *_, body in client.log.queries.events()}
     assert kinds >= {"rollback.run.paused", "rollback.undo.reported", "rollback.confirmation", "rollback.case.resolved"}
 
 

@@ -10,6 +10,9 @@ import pytest
 
 from rollback_ledger import Ledger
 from rollback_ledger.cli.common import connect
+from rollback_processors.kafka import follower, slow_opening
+from rollback_processors.kafka.follower import Follower
+from rollback_processors.transports.kafka import KafkaLog
 from rollback_producers.errors import LedgerUnavailable
 from tests.support.helpdesk import Helpdesk, failing, outcome
 from tests.support.waiting import PATIENCE, until
@@ -17,7 +20,7 @@ from tests.support.waiting import PATIENCE, until
 
 def arrivals(client):
     """An event that was read from the topic again would have a later one."""
-    return [arrived_at for _, _, arrived_at, _ in client.backend.queries.events()]
+    return [arrived_at for _, _, arrived_at, _ in client.log.queries.events()]
 
 
 def test_a_second_opening_reads_only_what_is_new(kafka, tmp_path):
@@ -28,10 +31,33 @@ def test_a_second_opening_reads_only_what_is_new(kafka, tmp_path):
         known = arrivals(first)
         with connect(url) as beside:
             assert arrivals(beside) == known
-            assert beside.backend.queries.database.path != first.backend.queries.database.path
+            assert beside.log.queries.database.path != first.log.queries.database.path
     with connect(url) as later:
         assert (len(known), arrivals(later)) == (2, known)
     assert {path.stat().st_mode & 0o077 for path in (tmp_path / "kafka-state").glob("*")} == {0}
+
+
+@pytest.mark.parametrize("is_server", [False, True])
+def test_a_slow_opening_shows_progress_and_all_but_the_server_recommend_it(kafka, monkeypatch, caplog, is_server):
+    with Ledger(Helpdesk().catalog, kafka.create_topics().url) as ledger:
+        for _ in range(20):
+            with ledger.run():
+                pass
+    assert caplog.messages == []
+
+    def read_on_once_reported(self, *arguments, read=Follower._read):
+        if 0 < sum(self._offsets.values()) < 4:
+            until(lambda: len(caplog.messages) >= sum(self._offsets.values()))
+        read(self, *arguments)
+
+    monkeypatch.setenv("ROLLBACK_LEDGER_KAFKA_STATE_DIR", "empty")
+    monkeypatch.setattr(Follower, "_read", read_on_once_reported)
+    monkeypatch.setattr(follower, "_RECORDS_PER_BATCH", 1)
+    monkeypatch.setattr(slow_opening, "_SECONDS_UNTIL_SLOW", 0)
+    monkeypatch.setattr(slow_opening, "_SECONDS_BETWEEN_REPORTS", 0)
+    KafkaLog(kafka.cluster, is_server=is_server).close()
+    assert caplog.messages[1] == f"Copying the ledger {kafka.url}: 2 of 40 events (5%)."
+    assert caplog.text.count("rollback-ledger serve") == (0 if is_server else 1)
 
 
 def test_a_state_folder_that_cannot_be_used_is_named(kafka, tmp_path):

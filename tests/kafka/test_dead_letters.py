@@ -35,7 +35,7 @@ def test_a_run_whose_intent_is_a_dead_letter_is_not_rolled_back(kafka, kafka_url
             kafka.publish(kafka.topics.events, run_id, value, partition_of(run_id.encode(), 2) ^ misplaced)
     with Ledger(Helpdesk().catalog, kafka_url) as ledger, connect(kafka_url) as client:
         for run_id in runs:
-            until(lambda run_id=run_id: client.backend.queries.status(run_id) == "needs_human")
+            until(lambda run_id=run_id: client.log.queries.status(run_id) == "needs_human")
             assert outcome(ledger, run_id) == ["needs_human/unreadable"] * 2
         for number in (0, 1):
             Casework(client, "ana").waive(f"deep:{number}", "Seen.")

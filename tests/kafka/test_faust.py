@@ -23,7 +23,7 @@ from tests.support.waiting import PATIENCE, until
 async def running(kafka, kind=Processor):
     """A processor in this process, where a test can break it."""
     with closing(Inspector(kafka.cluster)) as inspector, closing(Writer(kafka.cluster)) as writer:
-        processor = kind(kafka.cluster, inspector, writer, lambda: None, None)
+        processor = kind(inspector, inspector.ledger(), writer, lambda: None, None)
         task = asyncio.create_task(processor.run())
         try:
             async with asyncio.timeout(PATIENCE):
@@ -92,7 +92,7 @@ async def test_lag_without_progress_ends_the_processor(kafka, monkeypatch):
 async def test_a_fatal_error_of_the_group_ends_the_processor(kafka, monkeypatch):
     monkeypatch.setenv("ROLLBACK_LEDGER_KAFKA_SESSION_TIMEOUT", "3600")  # Above the broker's limit.
     async with running(kafka.create_topics()) as task:
-        with pytest.raises(LedgerUnavailable, match="InvalidSessionTimeout"):
+        with pytest.raises(LedgerUnavailable, match="refused a session timeout of 3600 s"):
             await task
 
 

@@ -84,10 +84,10 @@ def test_a_stale_duplicate_or_early_confirmation_closes_nothing(kafka, kafka_url
         sent += [confirm(command(3)["id"], "reversed")]
         command(4)
 
-        client.backend.sync()
+        client.log.sync()
         counted = [
             (change.event.id, change.after.refusal is None)
-            for change in client.backend.queries.timeline("run")
+            for change in client.log.queries.timeline("run")
             if change.event.source == "outsider"
         ]
         expected = [False, True, False, False, True, False, True]
@@ -164,8 +164,8 @@ def test_misplaced_and_compressed_events_count_once(kafka, kafka_url):
             elsewhere = 1 - partition_of(codec.encode(), 2)
             kafka.publish(kafka.topics.events, codec, request, elsewhere, **{"compression.type": codec})
         until(lambda: all(ledger.report(codec).status == "rolled_back" for codec in codecs))
-        client.backend.sync()
-        assert [change.event.source for change in client.backend.queries.timeline("zstd")].count("outsider") == 1
+        client.log.sync()
+        assert [change.event.source for change in client.log.queries.timeline("zstd")].count("outsider") == 1
     assert app.lines == []
 
 

@@ -2,7 +2,7 @@
 
 import logging
 import signal
-import subprocess
+import ssl
 from contextlib import closing
 
 import pytest
@@ -10,9 +10,10 @@ from kafka.admin import UserScramCredentialUpsertion
 
 from rollback_ledger import Ledger
 from rollback_producers.errors import LedgerUnavailable
+from tests.support.certificates import issue, without_key_usage
 from tests.support.helpdesk import Helpdesk, failing, outcome
 from tests.support.kafka import KafkaLedger, new_broker
-from tests.support.tools import COMMAND, cli, require
+from tests.support.tools import COMMAND, cli
 
 PASSWORD = "correct-horse-battery"
 
@@ -20,16 +21,13 @@ PASSWORD = "correct-horse-battery"
 @pytest.fixture(scope="module")
 def secured(tmp_path_factory):
     folder = tmp_path_factory.mktemp("secured")
-    openssl = require("openssl", "apt install openssl")
-    request = "req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
-    subprocess.run([openssl, *request.split(), "-keyout", "key.pem", "-out", "cert.pem"], cwd=folder, check=True)
-    (folder / "both.pem").write_text((folder / "key.pem").read_text() + (folder / "cert.pem").read_text())
+    issued = issue(folder)
     modules = "org.apache.kafka.common.security"
     properties = {
         "ssl.keystore.type": "PEM",
-        "ssl.keystore.location": str(folder / "both.pem"),
+        "ssl.keystore.location": str(issued.server),
         "ssl.truststore.type": "PEM",
-        "ssl.truststore.location": str(folder / "cert.pem"),
+        "ssl.truststore.location": str(issued.ca),
         "listener.name.ssl.ssl.client.auth": "required",
         "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512",
     }
@@ -58,9 +56,9 @@ def log_in(secured, monkeypatch):
         if "SASL" in protocol:
             settings |= {"SASL_USERNAME": "agent", "SASL_PASSWORD": PASSWORD}
         if "SSL" in protocol:
-            settings["SSL_CA_FILE"] = secured.folder / "cert.pem"
+            settings["SSL_CA_FILE"] = secured.folder / "ca.pem"
         if protocol == "SSL":
-            settings |= {"SSL_CERT_FILE": secured.folder / "cert.pem", "SSL_KEY_FILE": secured.folder / "key.pem"}
+            settings |= {"SSL_CERT_FILE": secured.folder / "server.pem", "SSL_KEY_FILE": secured.folder / "server.key"}
         for name, value in (settings | overrides).items():
             monkeypatch.setenv(f"ROLLBACK_LEDGER_KAFKA_{name}", str(value))
         ledgers.append(KafkaLedger(f"127.0.0.1:{secured.ports[port_of or protocol]}"))
@@ -115,6 +113,23 @@ def test_an_untrusted_certificate_is_refused(log_in):
     kafka = log_in("SASL_SSL", SSL_CA_FILE="", TIMEOUT=1)
     with pytest.raises(LedgerUnavailable, match="certificate verify failed"):
         roll_back_a_run(kafka.url)
+
+
+def test_a_ca_that_the_strict_checks_refuse_is_explained(log_in, secured, monkeypatch, tmp_path):
+    def as_python_3_13(*, cafile, create=ssl.create_default_context):
+        context = create(cafile=cafile)
+        context.verify_flags |= ssl.VERIFY_X509_STRICT
+        return context
+
+    monkeypatch.setattr(ssl, "create_default_context", as_python_3_13)
+    kafka = log_in("SASL_SSL", SSL_CA_FILE=without_key_usage(secured.folder, tmp_path / "lax.pem"))
+    with pytest.raises(LedgerUnavailable, match=r"strict X\.509 checks .* keyUsage=critical.*KAFKA_SSL_CA_FILE"):
+        roll_back_a_run(kafka.url)
+
+
+def test_a_refused_certificate_ends_a_starting_processor(log_in):
+    kafka = log_in("SSL", SSL_CA_FILE="")
+    assert "not signed by a CA that is trusted here" in cli("processor", "--url", kafka.url, expect=1).stderr
 
 
 def test_a_listener_that_wants_a_login_is_explained(log_in):

@@ -6,6 +6,8 @@ from rollback_ledger.locations import locate
 from rollback_schemas.errors import InvalidInput
 from tests.support.tools import cli
 
+OAUTH = {"SECURITY_PROTOCOL": "SASL_SSL", "SASL_MECHANISM": "OAUTHBEARER"}
+
 
 @pytest.mark.parametrize(
     ("given", "url", "events"),
@@ -54,9 +56,14 @@ def test_credentials_in_a_url_are_refused_and_not_repeated(url):
     [
         ({"TIMEOUT": "soon"}, "ROLLBACK_LEDGER_KAFKA_TIMEOUT: Input should be a valid number"),
         ({"TIMEOUT": "nan"}, "ROLLBACK_LEDGER_KAFKA_TIMEOUT"),
-        ({"SASL_MECHANISM": "GSSAPI"}, "'PLAIN', 'SCRAM-SHA-256' or 'SCRAM-SHA-512'"),
+        ({"SASL_MECHANISM": "GSSAPI"}, "'SCRAM-SHA-512' or 'OAUTHBEARER'"),
         ({"SASL_USERNAME": "me", "SASL_PASSWORD": "hunter2"}, "A SASL login is set, but"),
         ({"SECURITY_PROTOCOL": "sasl_ssl"}, "so set ROLLBACK_LEDGER_KAFKA_SASL_USERNAME"),
+        (OAUTH, "set ROLLBACK_LEDGER_KAFKA_SASL_TOKEN_PROVIDER to MODULE:FUNCTION"),
+        (OAUTH | {"SASL_TOKEN_PROVIDER": "a.token."}, "to MODULE:FUNCTION"),
+        (OAUTH | {"SASL_TOKEN_PROVIDER": "a:b", "SASL_PASSWORD": "hunter2"}, "OAUTHBEARER would ignore"),
+        (OAUTH | {"SASL_TOKEN_PROVIDER": "a:b", "SECURITY_PROTOCOL": "SSL"}, "A SASL login is set, but"),
+        ({"SECURITY_PROTOCOL": "SASL_SSL", "SASL_TOKEN_PROVIDER": "a:b"}, "SASL_MECHANISM to OAUTHBEARER"),
         ({"SSL_CA_FILE": "ca.pem"}, "A TLS file is set, but"),
         ({"SECURITY_PROTOCOL": "SSL", "SSL_CA_FILE": "missing.pem"}, "Check ROLLBACK_LEDGER_KAFKA_SSL_CA_FILE"),
     ],
@@ -65,7 +72,7 @@ def test_a_setting_that_is_wrong_or_would_be_ignored_is_named(monkeypatch, setti
     for name, value in settings.items():
         monkeypatch.setenv(f"ROLLBACK_LEDGER_KAFKA_{name}", value)
     with pytest.raises(InvalidInput, match=message):
-        locate("kafka://a:1").cluster.security()
+        locate("kafka://a:1").cluster.login.options()
 
 
 def test_a_kafka_command_refuses_a_sqlite_url(sqlite_url):

@@ -117,9 +117,7 @@ def test_pollers_share_the_probes_and_commit_only_finished_commands(kafka, kafka
 
     def serve(catalog, kind):
         client, threads = stack.enter_context(connect(kafka_url)), stack.enter_context(closing(HandlerThreads()))
-        worker = Worker(
-            catalog, client.backend, client.author, locate(kafka_url).site, threads, kinds=[kind], lease=300
-        )
+        worker = Worker(catalog, client.log, client.author, locate(kafka_url).site, threads, kinds=[kind], lease=300)
         worker.open()
         stack.callback(worker.close, 0)
 

@@ -19,7 +19,7 @@ def fail_runs(ledger, action, names):
 
 
 def audited(ledger, **options):
-    return audit(ledger._runtime.backend.queries, **options)
+    return audit(ledger._runtime.log.queries, **options)
 
 
 def found(ledger, **options):

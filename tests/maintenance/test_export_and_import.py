@@ -22,12 +22,12 @@ RUNS = ("completed", "undone", "case")
 
 def exported(url):
     with connect(url) as client:
-        return list(export_lines(client.backend.queries))
+        return list(export_lines(client.log.queries))
 
 
 def load(data, url, **options):
     with stage(io.BytesIO(data), "the file") as staged, connect(url, create=True) as client:
-        return import_history(staged, client.backend, **options)
+        return import_history(staged, client.log, **options)
 
 
 def reports(url):
@@ -37,26 +37,27 @@ def reports(url):
 
 def size(url):
     with connect(url) as client:
-        return len(list(client.backend.queries.events()))
+        return len(list(client.log.queries.events()))
 
 
 def by_run(lines):
     return sorted(map(json.loads, lines), key=lambda event: event["subject"])
 
 
-def test_a_ledger_moves_while_a_worker_runs_and_no_undo_is_repeated(app, old_url, url):
+def test_a_ledger_moves_while_a_worker_runs_and_no_undo_is_repeated(app, old_url, direct_url):
     events = json.loads(cli("export", "all.jsonl", "--url", old_url, "--json").stdout)["events"]
-    with Ledger(app.catalog, url) as ledger:
-        assert cli("import", "all.jsonl", "--url", url).stdout == f"Imported {events} events of 3 runs.\n"
-        imported = size(url)
-        again = cli("import", "all.jsonl", "--url", url).stdout
-        assert (again, size(url)) == (f"Imported 0 events of 0 runs. Already there: {events} events.\n", imported)
+    with Ledger(app.catalog, direct_url) as ledger:
+        assert cli("import", "all.jsonl", "--url", direct_url).stdout == f"Imported {events} events of 3 runs.\n"
+        imported = size(direct_url)
+        again = cli("import", "all.jsonl", "--url", direct_url).stdout
+        assert again == f"Imported 0 events of 0 runs. Already there: {events} events.\n"
+        assert size(direct_url) == imported
         # By the time that this has been undone, the worker has been past anything that the import set off.
         with failing(ledger) as run:
             app.assign_policy("LT-9")
         assert (outcome(ledger, run), app.undone) == (["reversed"], ["assign_policy"])
-    assert reports(url) == reports(old_url)
-    assert by_run(line for line in exported(url) if run.id.encode() not in line) == by_run(exported(old_url))
+    assert reports(direct_url) == reports(old_url)
+    assert by_run(line for line in exported(direct_url) if run.id.encode() not in line) == by_run(exported(old_url))
     assert Path("all.jsonl").stat().st_mode & 0o077 == 0
 
 
@@ -148,14 +149,14 @@ def test_a_later_export_adds_what_is_new_and_an_earlier_one_nothing(app, old_url
 KILLED_IMPORT = """
 import itertools, os, signal, sys
 from rollback_ledger.cli import main
-from rollback_processors.embedded import EmbeddedBackend
+from rollback_processors.transports.sqlite import SqliteLog
 
-append, calls = EmbeddedBackend.append, itertools.count()
-def append_or_die(backend, event):
+append, calls = SqliteLog.append, itertools.count()
+def append_or_die(log, event):
     if next(calls) == 24:
         os.kill(os.getpid(), signal.SIGKILL)
-    return append(backend, event)
-EmbeddedBackend.append = append_or_die
+    return append(log, event)
+SqliteLog.append = append_or_die
 main()
 """
 
@@ -179,31 +180,31 @@ def test_an_import_that_fails_at_any_write_can_be_finished(old_url, tmp_path, mo
     for writes in range(data.count(b"\n") + 2):
         url = f"sqlite:///{tmp_path}/{writes}.db"
         with stage(io.BytesIO(data), "the file") as staged, connect(url, create=True) as client:
-            allowed = [client.backend.append] * writes
+            allowed = [client.log.append] * writes
 
             def append(event, allowed=allowed):
                 if not allowed:
                     raise LedgerUnavailable("The disk is full.")
                 return allowed.pop()(event)
 
-            monkeypatch.setattr(client.backend, "append", append)
+            monkeypatch.setattr(client.log, "append", append)
             with pytest.raises(LedgerUnavailable, match="Run it again"):
-                import_history(staged, client.backend)
+                import_history(staged, client.log)
         load(data, url)
         with connect(url) as client:
             assert (client.wait("completed", 0).status, size(url)) == ("completed", data.count(b"\n") + 2)
 
 
-def test_an_unfinished_rollback_goes_on_at_the_old_site(url, tmp_path, monkeypatch):
+def test_an_unfinished_rollback_goes_on_at_the_old_site(direct_url, tmp_path, monkeypatch):
     files, path = FileActions(catalog := Catalog("editor")), tmp_path / "notes"
     path.write_text("before")
     with Ledger(catalog, "sqlite:///old.db", worker=False) as ledger, failing(ledger, "open"):
         files.write(path, "after")
-    notices = cli("import", "-", "--url", url, input=b"".join(exported("sqlite:///old.db")).decode()).stderr
+    notices = cli("import", "-", "--url", direct_url, input=b"".join(exported("sqlite:///old.db")).decode()).stderr
     assert "Not finished when exported: 'open'" in notices
     assert "Set ROLLBACK_LEDGER_SITE" in notices
     monkeypatch.setenv("ROLLBACK_LEDGER_SITE", str(tmp_path / "old.db-site"))
-    with Ledger(catalog, url) as ledger:
+    with Ledger(catalog, direct_url) as ledger:
         assert (outcome(ledger, "open"), path.read_text()) == (["reversed"], "before")
 
 

@@ -6,14 +6,14 @@ import pytest
 
 from rollback_ledger import Ledger
 from rollback_ledger.cli.common import connect
-from rollback_processors.store.tables import TABLES
+from rollback_processors.storage.tables import TABLES
 from tests.support.helpdesk import failing, outcome
 from tests.support.tools import cli
 
 
 def everything(url):
     with connect(url) as client:
-        runs = client.backend.queries.runs()
+        runs = client.log.queries.runs()
         return runs, [client.report(run.run_id) for run in runs], client.open_cases()
 
 
@@ -33,10 +33,10 @@ def test_deleting_the_derived_tables_and_rebuilding_changes_no_report_and_calls_
         assert connection.execute("SELECT * FROM events WHERE run_id != 'later'").fetchall() == events
 
 
-def test_a_rebuild_beside_a_live_run(app, url):
-    with Ledger(app.catalog, url) as ledger:
+def test_a_rebuild_beside_a_live_run(app, direct_url):
+    with Ledger(app.catalog, direct_url) as ledger:
         with failing(ledger) as run:
             app.provision()
-            assert cli("rebuild", "--url", url).stdout.startswith("Rebuilt the state from ")
+            assert cli("rebuild", "--url", direct_url).stdout.startswith("Rebuilt the state from ")
         assert outcome(ledger, run) == ["reversed", "reversed", "needs_human/irreversible"]
     assert app.undone == ["assign_policy", "write_audit"]

@@ -54,19 +54,19 @@ def spoil(run_id, kind, damage, *, unnoticed=False):
 
 def everything(url):
     with connect(url) as client:
-        runs = [row[1:] for row in client.backend.queries.runs()]
+        runs = [row[1:] for row in client.log.queries.runs()]
         return runs, [client.report(run[0]) for run in runs], client.open_cases()
 
 
 def export(url):
     with connect(url) as client:
-        Path("all.jsonl").write_bytes(b"".join(export_lines(client.backend.queries)))
+        Path("all.jsonl").write_bytes(b"".join(export_lines(client.log.queries)))
     return [json.loads(line) for line in Path("all.jsonl").read_bytes().splitlines()]
 
 
 def import_into(url):
     with Path("all.jsonl").open("rb") as file, stage(file, "all") as staged, connect(url, create=True) as client:
-        return import_history(staged, client.backend)
+        return import_history(staged, client.log)
 
 
 def contents(exported):
@@ -83,7 +83,7 @@ def test_the_run_gets_a_case_and_survives_a_rebuild_an_export_and_an_import(desk
     assert [step.status for step in undone.steps[:2]] == ["reversed", "reversing" if kind == "verdict" else "reversed"]
     assert [(case.id, case.reason) for case in cases] == [("undone:0", "unreadable")]
     with connect(sqlite_url) as client:
-        client.backend.rebuild()
+        client.log.rebuild()
     assert everything(sqlite_url) == before
     assert contents(exported := export(sqlite_url)) == [body]
     assert import_into(sqlite_url).events == 0
@@ -92,12 +92,12 @@ def test_the_run_gets_a_case_and_survives_a_rebuild_an_export_and_an_import(desk
     assert sorted(export("sqlite:///new.db"), key=itemgetter("subject")) == sorted(exported, key=itemgetter("subject"))
 
 
-def test_the_largest_row_reaches_either_log_whole(desk, sqlite_url, url):
+def test_the_largest_row_reaches_either_log_whole(desk, sqlite_url, direct_url):
     body = spoil("done", "step.finished", with_field(b'"%b"' % (b"\xff" * MAX_EVENT_BYTES)))
     export(sqlite_url)
-    import_into(url)
-    assert contents(export(url)) == [body]
-    assert [case.id for case in everything(url)[2]] == ["done:0"]
+    import_into(direct_url)
+    assert contents(export(direct_url)) == [body]
+    assert [case.id for case in everything(direct_url)[2]] == ["done:0"]
 
 
 def test_a_row_past_the_limits_that_can_be_read_is_whole_and_its_export_can_be_imported(desk, sqlite_url):
@@ -131,11 +131,11 @@ def test_damage_that_nothing_announced_is_listed_once_it_has_been_met(desk, sqli
         if reader == "report":
             assert client.report("undone").status == "needs_human"
         elif reader == "writer":
-            client.backend.append(client.author.event("undone", RollbackRequested(by="ana"))).result()
+            client.log.append(client.author.event("undone", RollbackRequested(by="ana"))).result()
         else:
-            list(export_lines(client.backend.queries))
+            list(export_lines(client.log.queries))
     with connect(sqlite_url) as client:
-        assert client.backend.queries.status("undone") == "needs_human"
+        assert client.log.queries.status("undone") == "needs_human"
         assert [case.id for case in client.open_cases()] == ["undone:0"]
 
 
@@ -159,7 +159,7 @@ def test_cases_and_commands_can_hold_whatever_their_events_do(desk, sqlite_url, 
         ledger.rollback("deep")
         assert outcome(ledger, "deep")[1] == "needs_human/irreversible"
         print_json([ledger.report("deep"), changes.receive(PATIENCE).case])
-    with connect(sqlite_url) as client, serving(client.backend, port=0) as address:
+    with connect(sqlite_url) as client, serving(client.log, port=0) as address:
         for page in ("/", "/run?id=deep", "/api/v1/runs/deep", "/api/v1/cases"):
             assert httpx.get(address + page, follow_redirects=True, trust_env=False).status_code == 200
     export(sqlite_url)
@@ -178,7 +178,7 @@ def test_the_commands_say_so(desk, sqlite_url):
 def test_so_does_a_server_that_was_already_running(desk, sqlite_url):
     with (
         connect(sqlite_url, decides=True) as client,
-        serving(client.backend, port=0) as address,
+        serving(client.log, port=0) as address,
         httpx.Client(base_url=address, timeout=PATIENCE, follow_redirects=True, trust_env=False) as http,
     ):
         assert http.get("/api/v1/runs/undone").json()["status"] == "rolled_back"

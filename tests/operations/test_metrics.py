@@ -14,10 +14,10 @@ from rollback_processors.changes import Change
 from rollback_processors.core.run.state import OpenCommand, replace
 from rollback_processors.metrics import Metrics, counts, exporter, tally
 from rollback_processors.metrics.gauges import embedded_progress, read_gauges
-from rollback_processors.store import Queries
-from rollback_processors.store.clock import SteadyClock
+from rollback_processors.storage import Queries
+from rollback_processors.storage.clock import SteadyClock
+from rollback_processors.storage.database import Database
 from rollback_producers.clock import Clock
-from rollback_producers.sqlite.database import Database
 from rollback_schemas.events import CommandIssued, Confirmation
 from tests.support.helpdesk import Helpdesk, failing, outcome
 from tests.support.metrics import Scrape, free_port, scrape
@@ -28,14 +28,14 @@ from tests.support.tools import require
 from tests.support.waiting import PATIENCE, until
 
 
-def read(backend):
+def read(log):
     """What a process that has just started reports."""
-    with Metrics(backend) as metrics:
+    with Metrics(log) as metrics:
         return until(lambda: (found := Scrape(metrics.render())).total("caught_up") and found)
 
 
-def test_the_numbers_are_the_ledgers_whichever_process_is_asked(url):
-    with open_desk(url, settle=0) as desk:
+def test_the_numbers_are_the_ledgers_whichever_process_is_asked(direct_url):
+    with open_desk(direct_url, settle=0) as desk:
         with desk.ledger.run():
             desk.app.provision("LT-0")
         for name in ("a", "b"):
@@ -45,7 +45,7 @@ def test_the_numbers_are_the_ledgers_whichever_process_is_asked(url):
         desk.person("ana").waive("a:3", "Keep it")
         with pytest.raises(LedgerError):
             desk.person("ben").resolve("a:3", "Too late, so it must not count")
-        found = read(desk.client.backend)
+        found = read(desk.client.log)
         evidence = [fact for name in "ab" for step in desk.ledger.report(name).steps for fact in step.evidence]
 
     assert [sample.value for sample in found.having("steps_total")] == [3, 3, 3]
@@ -78,7 +78,7 @@ def test_gauges_follow_a_step_from_pending_to_overdue_to_closed(sqlite_url):
         STUCK["reverse"](step)
 
     slow = STUCK | {"reverse": refuse_later, "respond_within": 0.01}
-    with open_desk(sqlite_url, **slow) as desk, Metrics(desk.client.backend) as metrics:
+    with open_desk(sqlite_url, **slow) as desk, Metrics(desk.client.log) as metrics:
 
         def gauges():
             return list(map(Scrape(metrics.render()).total, names))
@@ -93,12 +93,12 @@ def test_gauges_follow_a_step_from_pending_to_overdue_to_closed(sqlite_url):
         assert Scrape(metrics.render()).total("oldest_open_case_age_seconds") == 0
 
 
-def test_a_held_action_has_a_gauge_while_it_lasts_and_only_real_calls_are_counted(url, caplog):
-    with outage(url) as scene, connect(url) as client, Metrics(client.backend) as metrics:
+def test_a_held_action_has_a_gauge_while_it_lasts_and_only_real_calls_are_counted(direct_url, caplog):
+    with outage(direct_url) as scene, connect(direct_url) as client, Metrics(client.log) as metrics:
         until(lambda: Scrape(metrics.render()).total("held_undos", app="helpdesk", action="assign_policy"))
         scene.end()
-        client.backend.sync()
-        found = read(client.backend)
+        client.log.sync()
+        found = read(client.log)
     assert found.total("held_undos") is None
     assert found.total("undo_attempts_total", outcome="raised") == len(scene.refused)
     assert found.total("undo_attempts_total") == len(scene.refused) + len(scene.runs)
@@ -138,26 +138,26 @@ def test_a_retraction_is_counted_and_makes_its_tag_suspect(sqlite_url):
         assert outcome(desk.ledger, "hire") == ["reversed"]
         desk.app.policies.add("LT-1")
         until(desk.ledger.cases)
-        with Metrics(desk.client.backend) as metrics:
+        with Metrics(desk.client.log) as metrics:
             until(lambda: Scrape(metrics.render()).total("suspect_tags", action="assign_policy", suspicion="retracted"))
             found = Scrape(metrics.render())
     assert found.total("retractions_total") == found.total("verdicts_total", reason="drifted") == 1
 
 
-def test_a_restart_a_checkpoint_and_a_rebuild_change_no_counter(url, monkeypatch):
+def test_a_restart_a_checkpoint_and_a_rebuild_change_no_counter(direct_url, monkeypatch):
     monkeypatch.setattr(tally, "_EVENTS_PER_CHECKPOINT", 1)
-    with open_desk(url) as desk:
-        backend, case_id = desk.client.backend, desk.shipped("a")
-        with Metrics(backend) as running:
-            until(lambda: backend.queries.select("SELECT 1 FROM sqlite_master WHERE name = 'metrics_checkpoint'"))
+    with open_desk(direct_url) as desk:
+        log, case_id = desk.client.log, desk.shipped("a")
+        with Metrics(log) as running:
+            until(lambda: log.queries.select("SELECT 1 FROM sqlite_master WHERE name = 'metrics_checkpoint'"))
             desk.shipped("b")
             desk.person("ana").waive(case_id, "Keep it")
             before = Scrape(running.render())
             assert (before.total("verdicts_total"), before.total("time_to_resolve_seconds_count")) == (2, 1)
-            assert read(backend).counters() == before.counters()
-            backend.rebuild()
+            assert read(log).counters() == before.counters()
+            log.rebuild()
             until(lambda: Scrape(running.render()).counters() == before.counters())
-            assert read(backend).counters() == before.counters()
+            assert read(log).counters() == before.counters()
 
 
 def test_no_total_is_reported_until_all_of_history_is_counted(sqlite_url, monkeypatch):
@@ -166,7 +166,7 @@ def test_no_total_is_reported_until_all_of_history_is_counted(sqlite_url, monkey
     monkeypatch.setattr(Metrics, "_keep_counting", lambda self: None)
     with open_desk(sqlite_url) as desk:
         desk.shipped("a"), desk.shipped("b")
-        with Metrics(desk.client.backend) as metrics:
+        with Metrics(desk.client.log) as metrics:
             scrapes = [Scrape(metrics.render()) for _ in range(20)]
     assert {(found.total("caught_up"), found.total("steps_total")) for found in scrapes} == {(0, None), (1, 2)}
 
@@ -176,10 +176,10 @@ def test_a_copy_that_has_lost_its_log_reports_no_stale_gauge(sqlite_url, monkeyp
         raise LedgerUnavailable("The brokers are away.")
 
     monkeypatch.setattr(exporter, "_SECONDS_BETWEEN_COUNTS", 0.01)
-    with open_desk(sqlite_url) as desk, Metrics(desk.client.backend) as metrics:
+    with open_desk(sqlite_url) as desk, Metrics(desk.client.log) as metrics:
         desk.shipped("a")
         with monkeypatch.context() as outage:
-            outage.setattr(desk.client.backend, "sync", unreachable)
+            outage.setattr(desk.client.log, "sync", unreachable)
             until(lambda: Scrape(metrics.render()).total("open_cases") is None)
         until(lambda: Scrape(metrics.render()).total("open_cases") == 1)
 
@@ -187,7 +187,7 @@ def test_a_copy_that_has_lost_its_log_reports_no_stale_gauge(sqlite_url, monkeyp
 def test_a_partition_that_was_taken_away_leaves_nothing_behind(sqlite_url):
     with open_desk(sqlite_url) as desk, Metrics() as metrics:
         desk.shipped("a")
-        metrics.add_partition(3, desk.client.backend.queries.database)
+        metrics.add_partition(3, desk.client.log.queries.database)
         metrics.note_progress(3, lag=7)
         found = Scrape(metrics.render())
         assert (found.total("open_cases", scope="partition", partition="3"), found.total("processor_lag")) == (1, 7)

@@ -76,10 +76,10 @@ def test_bytes_that_are_no_text_get_a_clear_error(monkeypatch):
     assert "valid text" in cli("runs", "--app", "caf\udce9", expect=2).stderr
 
 
-def test_either_log_and_the_server_work_in_a_folder_whose_name_is_not_utf_8(url, monkeypatch, spawn, tmp_path):
+def test_either_log_and_the_server_work_in_a_folder_whose_name_is_not_utf_8(direct_url, monkeypatch, spawn, tmp_path):
     folder = tmp_path / "caf\udce9"
     settings = {
-        "URL": url.replace(str(tmp_path), str(folder)),
+        "URL": direct_url.replace(str(tmp_path), str(folder)),
         "SITE": f"{folder}/site",
         "KAFKA_STATE_DIR": str(folder),
     }

@@ -5,36 +5,42 @@ import pytest
 
 from rollback_ledger.locations import locate
 from rollback_ledger.server import serving
-from rollback_ledger.server.tokens import load_tokens
-from tests.support.http import PEOPLE, secret_of
+from tests.support.http import PEOPLE, secret_of, tokens_for
 from tests.support.waiting import PATIENCE
 
 
 class Server:
     """A real server on loopback. `server.dana` is a client that sends that token."""
 
-    def __init__(self, stack, url, with_tokens):
-        self.url = url
-        listed = ",".join(f"{name}:{role}:{secret_of(name)}" for name, role in PEOPLE.items())
-        self.backend = stack.enter_context(closing(locate(url).open(decides=True)))
-        self.address = stack.enter_context(
-            serving(self.backend, port=0, tokens=load_tokens(listed=listed if with_tokens else ""))
-        )
-        options = {"timeout": PATIENCE, "trust_env": False, "verify": False}
-        self.browser = stack.enter_context(
-            httpx.Client(base_url=self.address, headers={"Accept": "text/html"}, **options)
-        )
-        self.anonymous = stack.enter_context(httpx.Client(base_url=f"{self.address}/api/v1", **options))
+    def __init__(self, stack, url, with_tokens, **options):
+        self.url, self._stack = url, stack
+        self.log = stack.enter_context(closing(locate(url).open(decides=True)))
+        options.setdefault("tokens", tokens_for(PEOPLE) if with_tokens else [])
+        self._serving = stack.enter_context(ExitStack())
+        self.address = self._serving.enter_context(serving(self.log, port=0, **options))
+        self.browser = self.new_browser()
+        self.anonymous = self._client("/api/v1", {})
         for name in PEOPLE:
-            headers = {"Authorization": f"Bearer {secret_of(name)}"}
-            client = httpx.Client(base_url=f"{self.address}/api/v1", headers=headers, **options)
-            setattr(self, name, stack.enter_context(client))
+            setattr(self, name, self.client(secret_of(name)))
+
+    def client(self, secret):
+        return self._client("/api/v1", {"Authorization": f"Bearer {secret}"})
+
+    def new_browser(self):
+        return self._client("", {"Accept": "text/html"})
+
+    def stop(self):
+        self._serving.close()
+
+    def _client(self, path, headers):
+        options = {"timeout": PATIENCE, "trust_env": False, "verify": False}
+        return self._stack.enter_context(httpx.Client(base_url=self.address + path, headers=headers, **options))
 
 
 @pytest.fixture
 def serve():
     with ExitStack() as stack:
-        yield lambda url, with_tokens=True: Server(stack, url, with_tokens)
+        yield lambda url, with_tokens=True, **options: Server(stack, url, with_tokens, **options)
 
 
 @pytest.fixture
@@ -43,6 +49,6 @@ def server(sqlite_url, serve):
 
 
 @pytest.fixture
-def either_server(url, serve):
+def either_server(direct_url, serve):
     """On each log."""
-    return serve(url)
+    return serve(direct_url)

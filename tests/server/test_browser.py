@@ -124,7 +124,7 @@ def test_the_keyboard_is_enough_and_updates_keep_a_half_written_note(server, vis
     page.get_by_role("button", name="Mark compensated").click()
     expect(page.get_by_role("status")).to_contain_text("it was waived by omar")
 
-    server.backend.queries.database.close()
+    server.log.queries.database.close()
     expect(page.get_by_role("alert")).to_contain_text("This page may be out of date.")
 
 

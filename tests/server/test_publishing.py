@@ -160,4 +160,4 @@ def test_a_malformed_event_is_refused_by_field_and_leaves_no_trace(server):
     huge = json.dumps(step(args={"blob": "x" * 300_000})).encode()
     for content in (huge, iter([huge[:200_000], huge[200_000:]])):
         assert "body: the limit is 256 KiB" in ok(server.agent.post("/events", content=content), 413)["detail"]
-    assert list(server.backend.queries.events()) == []
+    assert list(server.log.queries.events()) == []

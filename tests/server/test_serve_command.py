@@ -9,14 +9,14 @@ from tests.support.tools import COMMAND, cli
 from tests.support.waiting import PATIENCE, until
 
 
-def test_it_serves_with_a_new_token_and_resumes_after_a_kill(url, spawn, tmp_path):
+def test_it_serves_with_a_new_token_and_resumes_after_a_kill(direct_url, spawn, tmp_path):
     tokens = tmp_path / "tokens"
     agent, viewer = (cli("token", role, role, "--tokens", tokens).stdout.strip() for role in ("agent", "viewer"))
     assert agent not in tokens.read_text()
     assert tokens.stat().st_mode & 0o077 == 0
 
     def start(secret):
-        options = ["--url", url, "--port", 0, "--tokens", tokens, "--allow-host", "Ledger.Example:443"]
+        options = ["--url", direct_url, "--port", 0, "--tokens", tokens, "--allow-host", "Ledger.Example:443"]
         process = spawn(*COMMAND, "serve", *options, stdout=subprocess.PIPE, text=True)
         address = re.search(r"http://127\.0\.0\.1:\d+", process.stdout.readline())[0]
         headers = {"Authorization": f"Bearer {secret}", "Host": "ledger.example"}
@@ -55,7 +55,7 @@ def test_a_busy_port_is_explained(server):
 
 def test_it_is_alive_but_not_ready_while_the_ledger_cannot_be_read(server):
     assert server.browser.get("/readyz").status_code == 200
-    server.backend.queries.database.close()
+    server.log.queries.database.close()
     assert server.browser.get("/healthz").status_code == 200
     assert server.browser.get("/readyz").status_code == 503
     assert server.viewer.get("/runs").status_code == 503

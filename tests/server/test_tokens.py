@@ -28,6 +28,19 @@ def test_a_token_is_added_to_a_file_that_an_editor_saved_empty(tmp_path, mark, e
     assert load_tokens(path) == [Token("René", Role.VIEWER, digest_of(secret))]
 
 
+@pytest.mark.parametrize(("mark", "encoding"), SAVED_AS)
+def test_a_token_can_name_any_apps(tmp_path, mark, encoding):
+    (path := tmp_path / "tokens").write_bytes(f"{mark}a: Worker @ Büro + help desk : {SECRET}\r\n".encode(encoding))
+    apps = ["a+b", "x:y,z #1", "100%", "東京@home"]
+    secret = add_token(path, "b", Role.AGENT, apps)
+    assert load_tokens(path) == [
+        Token("a", Role.WORKER, digest_of(SECRET), frozenset({"Büro", "help desk"})),
+        Token("b", Role.AGENT, digest_of(secret), frozenset(apps)),
+    ]
+    with pytest.raises(InvalidInput, match="app's name must have 1 to 200"):
+        add_token(path, "c", Role.AGENT, [""])
+
+
 def test_a_name_that_the_files_encoding_lacks_is_refused(tmp_path):
     (path := tmp_path / "tokens").write_bytes(saved := "# Büro".encode("cp1252"))
     with pytest.raises(InvalidInput, match="cannot hold the name '東京'"):
@@ -40,7 +53,10 @@ def test_a_name_that_the_files_encoding_lacks_is_refused(tmp_path):
     [
         ("# nobody\n", "holds no token"),
         (SECRET, "line 1 must look like NAME:ROLE:SECRET"),
-        (f"\na:{SECRET}:operator", "line 2: the role must be one of agent, poller, operator, viewer"),
+        (f"\na:{SECRET}:operator", "line 2: the role must be one of agent, worker, poller, operator, viewer"),
+        *((f"a:agent@{apps}:{SECRET}", "line 1: after @ come the apps") for apps in ("", "a+", "50%", "%ff", "%0A")),
+        (f"a:agent@{'x' * 201}:{SECRET}", "line 1: after @ come the apps"),
+        (f"a:agent@team:one:{SECRET}", "write a colon as %3A"),
         ("a:operator:short", "line 1: the secret must be 16"),
         ("a:operator:sha256:0123456789abcdef0123", "line 1: the secret must be 16"),
         (f"a:viewer:{SECRET}\nb:operator:{SECRET}", "line 2 has the same secret as"),

@@ -1,6 +1,8 @@
 """Takes a ledger's account of events for the judge."""
 
+from rollback_processors.storage.case_search import case_keys
 from rollback_schemas import events
+from rollback_schemas.listings import CaseFilter
 from tests.simulation.history import (
     AGENT_SILENT,
     COMMANDED,
@@ -11,6 +13,10 @@ from tests.simulation.history import (
     Account,
     Said,
 )
+
+
+def open_cases(queries):
+    return queries.cases([key[1:] for key in case_keys(queries, CaseFilter())])
 
 
 def account_of(queries, rebuild, true_time):
@@ -25,7 +31,7 @@ def account_of(queries, rebuild, true_time):
             if change.after.failed:
                 account.failed_at.setdefault(row.run_id, time)
             account.said += [Said(time, f"{row.run_id}:{number}", word) for number, word in _words(change)]
-    account.open_cases = [case.id for case in queries.open_cases()]
+    account.open_cases = [case.id for case in open_cases(queries)]
     account.copies["the ledger"] = state_of(queries)
     rebuild()
     account.copies["a rebuild"] = state_of(queries)

@@ -32,6 +32,7 @@ RATES = {
     "blind probe": 0.08,
     "probe by result": 0.12,
     "pause": 0.1,
+    "poller without a copy": 0.6,
 }
 """The chance of each, wherever it can strike, in a simulation that has it at all."""
 

@@ -7,13 +7,14 @@ from unittest.mock import patch
 from zlib import crc32
 
 from rollback_processors.core import outage
+from rollback_processors.core.resource import priors
 from rollback_processors.workers import hosts
 from rollback_processors.workers import worker as worker_module
 from rollback_producers import queues
+from rollback_producers.authors import Author
 from rollback_producers.errors import LedgerUnavailable
-from rollback_producers.journal import Author
 from rollback_producers.leases import Lease, Leases
-from rollback_producers.run import Past, Run
+from rollback_producers.run import Run
 from rollback_producers.session import Session
 from rollback_producers.waiting import Blocking, Suspending
 from rollback_schemas.events import Confirmation
@@ -71,28 +72,24 @@ class _NeverSet:
 
 
 class Host:
-    def __init__(self, process, backend, catalog, site):
-        self.process, self.backend = process, backend
+    def __init__(self, process, log, catalog, site):
+        self.process, self.log = process, log
         self.author = author = Author("simulation", process, token=process.name)
         waits = Blocking(process, process), Suspending(process, process)
-        self.session = Session(catalog.name, catalog.find, backend, author, site, Leases(LEASE, author), *waits)
-        worker = worker_module.Worker(catalog, backend, author, site, process, lease=LEASE)
+        leases = Leases(LEASE, author)
+        self.session = Session(catalog.name, catalog.find, log, author, site, leases, *waits, priors.prior_from_record)
+        worker = worker_module.Worker(catalog, log, author, site, process, lease=LEASE)
         worker.name, worker._stopped = process.name, _NeverSet()
-        backend.serve(worker)
+        log.serve(worker)
         process.start(worker._supervise)
         process.start(self._renew_leases)
 
     def say(self, run_id, data):
         with suppress(LedgerUnavailable):
-            self.backend.append(self.author.event(run_id, data)).result()
+            self.log.append(self.author.event(run_id, data)).result()
 
     def resume(self, run_id):
-        def past():
-            self.backend.sync()
-            steps = self.backend.queries.state(run_id).steps
-            return Past(max(steps, default=0), [step.intent for step in steps.values() if step.status == "deferred"])
-
-        return Run(self.session, run_id, past=past)
+        return Run(self.session, run_id, resumes=True)
 
     def poll_from_outside(self, world):
         """Stands for a poller in another language, which answers the probes of `probe=EXTERNAL`."""
@@ -110,7 +107,7 @@ class Host:
 
         while True:
             self.process.sleep(2 * _TICK_SECONDS)
-            queries = self.backend.queries
+            queries = self.log.queries
             for run_id, number, command_id in queries.select(
                 "SELECT run_id, number, id FROM commands WHERE kind = 'external' ORDER BY run_id, number"
             ):

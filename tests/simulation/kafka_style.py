@@ -7,22 +7,24 @@ from contextlib import suppress
 from functools import partial
 from zlib import crc32
 
-from rollback_processors.backend import Backend
 from rollback_processors.engine import Engine
-from rollback_processors.store import Queries, Store
+from rollback_processors.storage import Queries, Store
+from rollback_processors.storage.database import Database
+from rollback_processors.transports.local import LocalLog
 from rollback_producers.errors import LedgerUnavailable
-from rollback_producers.sqlite.database import Database
-from rollback_schemas.vocabulary import CommandKind
+from rollback_schemas.questions import SightFor
+from rollback_schemas.resources import Sight
+from rollback_schemas.vocabulary import CommandKind, Obstacle
 from tests.simulation.account import account_of, state_of
 from tests.simulation.scheduler import Bell, Outcome
-from tests.simulation.sqlite_style import SimulatedBackend
+from tests.simulation.sqlite_style import SimulatedLog
 
 _GRACE_SECONDS = 3.0
 _PATIENCE_SECONDS = 0.5
 _LONGEST_NAP_SECONDS = 10.0
 
 
-class KafkaLog:
+class Topic:
     one_machine = False
 
     def __init__(self, simulation):
@@ -31,12 +33,12 @@ class KafkaLog:
         self.processors = len(self.partitions) + self.faults.strike("zombie processor") * len(self.partitions)
         self.written_at = {}
         """The true time of each position in the store that has all partitions, in the order of landing."""
-        self.replicas = []
+        self.followers = []
         self._store = Store(Database(None))
         self.queries = Queries(self._store.database)
 
     def connect(self, process):
-        return self._follow(_Replica(self, process, range(len(self.partitions))))
+        return self._follow(_Follower(self, process, range(len(self.partitions))))
 
     def start_processor(self, number, process):
         self._follow(_Processor(self, process, [number % len(self.partitions)]))
@@ -57,14 +59,14 @@ class KafkaLog:
     def account(self):
         account = account_of(self.queries, self._store.rebuild, self.written_at)
         whole = state_of(self.queries)
-        for replica in self.replicas:
-            unseen = {run: state for run, state in whole.items() if self.partition_of(run) not in replica.offsets}
-            account.copies[f"the replica of {replica.process.name}"] = unseen | state_of(replica.queries)
+        for follower in self.followers:
+            unseen = {run: state for run, state in whole.items() if self.partition_of(run) not in follower.offsets}
+            account.copies[f"the copy of {follower.process.name}"] = unseen | state_of(follower.queries)
         return account
 
-    def _follow(self, replica):
-        self.replicas = [*(other for other in self.replicas if other.process.alive), replica]
-        return replica
+    def _follow(self, follower):
+        self.followers = [*(other for other in self.followers if other.process.alive), follower]
+        return follower
 
     def _land(self, events):
         number = self.partition_of(events[0].subject)
@@ -73,12 +75,12 @@ class KafkaLog:
             for event in events:
                 batch.append(event, self.scheduler.now)
         self.written_at.update((change.position, self.scheduler.now) for change in batch.changes)
-        for replica in self.replicas:
-            if number in replica.offsets:
-                replica.fetch(number)
+        for follower in self.followers:
+            if number in follower.offsets:
+                follower.fetch(number)
 
 
-class _Replica(SimulatedBackend, Backend):
+class _Follower(SimulatedLog, LocalLog):
     def __init__(self, log, process, partitions):
         self._engine = Engine(Store(Database(None)), process, proposes=True)
         super().__init__(self._engine)
@@ -94,7 +96,7 @@ class _Replica(SimulatedBackend, Backend):
         process.start(self._follow)
 
     def fetch(self, number):
-        """What a partition holds now reaches this replica after a lag of its own."""
+        """What a partition holds now reaches this follower after a lag of its own."""
         scheduler, end = self._log.scheduler, len(self._log.partitions[number])
 
         def arrive():
@@ -130,6 +132,14 @@ class _Replica(SimulatedBackend, Backend):
 
         self.process.start(send)
         return outcome
+
+    async def ask(self, question, waits):
+        """Any probe may fall to a poller, which passes on those that need a copy."""
+        if isinstance(question, SightFor):
+            command = self.queries.state(question.run_id).steps[question.step].command
+            if command and command.kind == CommandKind.PROBE and self._faults.strike("poller without a copy"):
+                return Sight(Obstacle.NO_COPY, "No copy.")
+        return await super().ask(question, waits)
 
     def serve(self, taker):
         self._taker = taker
@@ -183,7 +193,7 @@ class _Replica(SimulatedBackend, Backend):
         return turn
 
 
-class _Processor(_Replica):
+class _Processor(_Follower):
     """A second one on a partition stands for a replaced processor that has not noticed, and goes on deciding."""
 
     def _follow(self):

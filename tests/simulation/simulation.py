@@ -7,15 +7,16 @@ from random import Random
 from typing import NamedTuple
 
 from rollback_schemas import events
+from tests.simulation.account import open_cases
 from tests.simulation.agents import Agents
 from tests.simulation.app import App
 from tests.simulation.faults import DISRUPTIVE, STORMY_SECONDS, Faults
 from tests.simulation.hosts import Host, Site, simulated_runtime
 from tests.simulation.judge import Violation, judge
-from tests.simulation.kafka_style import KafkaLog
+from tests.simulation.kafka_style import Topic
 from tests.simulation.machine import Machine
 from tests.simulation.scheduler import EPOCH, Process, Scheduler
-from tests.simulation.sqlite_style import SqliteLog
+from tests.simulation.sqlite_style import SharedFile
 from tests.simulation.world import LONGEST_OUTAGE, World
 
 _HOSTS = 2
@@ -54,7 +55,7 @@ class Simulation:
         self.faults = Faults(self.random, self.scheduler, **fault_options)
         self.world = World(self.random, self.scheduler, self.faults)
         self.app = App(self.world, watch_for=self.random.choice([0, 0, 10]))
-        self.log = (KafkaLog if seed % 2 else SqliteLog)(self)
+        self.log = (Topic if seed % 2 else SharedFile)(self)
         self._sites = [Site("site")] * _HOSTS if self.log.one_machine else [Site(f"site{n}") for n in range(_HOSTS)]
         self._hosts = {}
         self._processes = []
@@ -152,9 +153,9 @@ class Simulation:
         self.scheduler.after(delay, begin)
 
     def _person(self, host):
-        host.backend.sync()
-        queries, random = host.backend.queries, self.random
-        cases, completed = queries.open_cases(), queries.runs(status="completed")
+        host.log.sync()
+        queries, random = host.log.queries, self.random
+        cases, completed = open_cases(queries), queries.runs(status="completed")
         if cases and random.random() < 0.8:
             case = random.choice(cases)
             who = {"step": case.step, "by": "a person"}

@@ -1,9 +1,9 @@
 """Processes that share one database. Whichever writes is the processor, and decides in the same transaction."""
 
-from rollback_processors.embedded import EmbeddedLog, OnEmbeddedLog
-from rollback_processors.store import Queries, Store
+from rollback_processors.storage import Queries, Store
+from rollback_processors.storage.database import Database
+from rollback_processors.transports.embedded import Committer, EmbeddedLog
 from rollback_producers.errors import LedgerUnavailable
-from rollback_producers.sqlite.database import Database
 from tests.simulation.account import account_of
 from tests.simulation.scheduler import Bell, Outcome
 
@@ -12,7 +12,7 @@ _SCAN_SECONDS = 2.0
 _FROZEN_SECONDS = 3.0
 
 
-class SimulatedBackend:
+class SimulatedLog:
     url = "simulated"
 
     def rebuild(self):
@@ -25,7 +25,7 @@ class SimulatedBackend:
         raise NotImplementedError
 
 
-class SqliteLog:
+class SharedFile:
     one_machine = True
     processors = 0
 
@@ -37,11 +37,11 @@ class SqliteLog:
         self.store = Store(self.database)
         self.queries = Queries(self.database)
         self.commits = 0
-        self.backends = []
+        self.logs = []
 
     def connect(self, process):
-        self.backends = [*(other for other in self.backends if other.process.alive), _Backend(self, process)]
-        return self.backends[-1]
+        self.logs = [*(other for other in self.logs if other.process.alive), _FileLog(self, process)]
+        return self.logs[-1]
 
     def account(self):
         return account_of(self.queries, self.store.rebuild, self.written_at)
@@ -59,10 +59,10 @@ class _Connection:
         return 0, self._log.commits - self.own_commits
 
 
-class _Backend(SimulatedBackend, OnEmbeddedLog):
+class _FileLog(SimulatedLog, EmbeddedLog):
     def __init__(self, log, process):
         self._connection = _Connection(log)
-        super().__init__(EmbeddedLog(Store(self._connection), process, decides=True))
+        super().__init__(Committer(Store(self._connection), process, decides=True))
         self.process, self.bell = process, Bell()
         self._shared, self._faults = log, log.faults
         self._waiting = []
@@ -75,7 +75,7 @@ class _Backend(SimulatedBackend, OnEmbeddedLog):
         return self._waiting[-1][1]
 
     def serve(self, taker):
-        self._log.takers += (taker,)
+        self._committer.takers += (taker,)
 
     def _loop(self):
         clock, scan_at = self.process, 0.0
@@ -86,26 +86,26 @@ class _Backend(SimulatedBackend, OnEmbeddedLog):
             if waiting or self._until_timer() <= 0:
                 self._faults.at_write()
             if clock.monotonic() - asleep_at > _FROZEN_SECONDS:
-                self._log.note_downtime()
+                self._committer.note_downtime()
             if scan := clock.monotonic() >= scan_at:
                 scan_at = clock.monotonic() + _SCAN_SECONDS
             if waiting and self._faults.strike("lost write"):
-                self._log.note_downtime()
+                self._committer.note_downtime()
                 for _, outcome in waiting:
                     outcome.set_exception(LedgerUnavailable("The disk is full."))
             else:
                 self._turn(waiting, scan)
 
     def _until_timer(self):
-        return self._log.next_timer - self.process.monotonic()
+        return self._committer.next_timer - self.process.monotonic()
 
     def _turn(self, waiting, scan):
-        turn = self._log.commit([(event, None) for event, _ in waiting], scan=scan)
+        turn = self._committer.commit([(event, None) for event, _ in waiting], scan=scan)
         if turn.changes:
             self._shared.written_at.update((change.position, self.process.scheduler.now) for change in turn.changes)
             self._shared.commits += 1
             self._connection.own_commits += 1
-            for other in self._shared.backends:
+            for other in self._shared.logs:
                 if other is not self:
                     other.bell.ring(_NOTICE_SECONDS)
             self._faults.at_write()

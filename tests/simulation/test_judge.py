@@ -5,7 +5,7 @@ import pytest
 from rollback_processors.core.resource import holding, priors, turns, watches
 from rollback_processors.core.run import decide, evidence, fold_answers, order, timing
 from rollback_processors.core.run.state import replace
-from rollback_processors.store.clock import SteadyClock
+from rollback_processors.storage.clock import SteadyClock
 from rollback_processors.workers.job import Job
 from rollback_producers.recording import Recording
 from rollback_schemas.resources import Admission

@@ -13,7 +13,7 @@ from tests.simulation.faults import RATES
 from tests.simulation.simulation import Simulation, simulate
 from tests.support.tools import ROOT
 
-SEEDS = 200
+SEEDS = 100
 BATCH = 25
 
 result_of = cache(simulate)

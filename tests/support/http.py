@@ -5,6 +5,7 @@ import uuid
 from datetime import UTC, datetime
 from urllib.parse import quote
 
+from rollback_ledger.server.tokens import load_tokens
 from tests.support.waiting import until
 
 PEOPLE = {"dana": "operator", "omar": "operator", "viewer": "viewer", "agent": "agent", "poller": "poller"}
@@ -12,6 +13,11 @@ PEOPLE = {"dana": "operator", "omar": "operator", "viewer": "viewer", "agent": "
 
 def secret_of(name):
     return f"secret-of-{name}-for-tests"
+
+
+def tokens_for(roles):
+    """From names and roles, which may end in `@APP`."""
+    return load_tokens(listed=",".join(f"{name}:{role}:{secret_of(name)}" for name, role in roles.items()))
 
 
 def escaped(identifier):

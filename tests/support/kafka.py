@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from tests.support.tools import require
+from tests.support.tools import COMMAND, ROOT, require
 from tests.support.waiting import PATIENCE, until
 from tools.kafka.broker import HOW_TO_INSTALL, Broker
 
@@ -21,6 +21,7 @@ _processes.set_forkserver_preload(["rollback_ledger.locations", "rollback_proces
 _PROPERTIES = {
     "log.index.size.max.bytes": "65536",
     "log.segment.delete.delay.ms": "1000",
+    "group.min.session.timeout.ms": "2000",
 }
 
 
@@ -109,6 +110,18 @@ class KafkaLedger:
         for process in self._processors:
             process.kill()
             process.join()
+
+
+def start_command(spawn, log, *arguments, **environment):
+    """A command in a process of its own, with all that it prints in the file `log`."""
+    with log.open("w") as output:
+        variables = os.environ | {"PYTHONPATH": str(ROOT)} | environment
+        return spawn(*COMMAND, *arguments, stdout=output, stderr=output, env=variables)
+
+
+def until_said(process, log, words):
+    until(lambda: words in log.read_text() or process.poll() is not None, 2 * PATIENCE)
+    assert words in log.read_text()
 
 
 def cloud_event(run_id, kind, /, **data):

@@ -21,15 +21,15 @@ def eventually(condition):
 
 
 class Prometheus:
-    def __init__(self, spawn, folder, ports):
+    def __init__(self, spawn, folder, ports, server_ports=()):
         """Scrapes these loopback ports in place of the compose services, and more often."""
         program = require("prometheus", "install Prometheus")
         config = yaml.safe_load((DEPLOY / "prometheus" / "prometheus.yml").read_text())
         config["global"] = {"scrape_interval": "2s", "evaluation_interval": "1s"}
         config["rule_files"] = [str(DEPLOY / "prometheus" / name) for name in config["rule_files"]]
-        [job] = config["scrape_configs"]
-        del job["dns_sd_configs"]
-        job["static_configs"] = [{"targets": [f"127.0.0.1:{port}" for port in ports]}]
+        for job, its_ports in zip(config["scrape_configs"], (ports, server_ports), strict=True):
+            del job["dns_sd_configs"]
+            job["static_configs"] = [{"targets": [f"127.0.0.1:{port}" for port in its_ports]}]
         (folder / "prometheus.yml").write_text(yaml.safe_dump(config))
         self._address = f"127.0.0.1:{free_port()}"
         spawn(
@@ -41,7 +41,7 @@ class Prometheus:
         )
         self._http = httpx.Client(base_url=f"http://{self._address}", timeout=30)
         eventually(self._is_ready)
-        eventually(lambda: self.query("sum(up)") == {(): len(ports)})
+        eventually(lambda: self.query("sum(up)") == {(): len(ports) + len(server_ports)})
 
     def query(self, expression, *labels):
         """Values by the given labels."""
@@ -70,7 +70,7 @@ class Prometheus:
 def numbers_in(url):
     """What `Prometheus.numbers` should be, counted from the runs' reports."""
     with connect(url) as client:
-        steps = [step for row in client.backend.queries.runs(limit=-1) for step in client.report(row.run_id).steps]
+        steps = [step for row in client.log.queries.runs(limit=-1) for step in client.report(row.run_id).steps]
         cases = client.open_cases()
     return [
         Counter((step.reversibility,) for step in steps),

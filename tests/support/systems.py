@@ -5,6 +5,7 @@ from time import monotonic
 
 from rollback_ledger import Catalog, Seen
 from rollback_ledger.casework import Casework
+from tests.support.inside import state_of
 from tests.support.waiting import until
 
 
@@ -16,7 +17,7 @@ def check(ledger, step_id):
     """Have a step's real state read, and wait until that and every read that follows from it is answered."""
     client = ledger._runtime.client
     Casework(client, "someone").check(step_id)
-    until(lambda: not client.state(step_id.rpartition(":")[0]).sets.active)
+    until(lambda: not state_of(client, step_id.rpartition(":")[0]).sets.active)
 
 
 class Lagging:

@@ -4,16 +4,15 @@ import asyncio
 from contextlib import closing
 
 from benchmarks import scale, speed
-from rollback_processors.store import Store
-from rollback_producers.sqlite import log
-from rollback_producers.sqlite.database import Database
+from rollback_processors.storage import Store, event_rows
+from rollback_processors.storage.database import Database
 
 
 def test_the_bare_writes_reach_the_events_table(tmp_path):
     speed.action_overhead(tmp_path)
 
     with closing(Database(tmp_path / "bare.db")) as database, database.writing() as connection:
-        assert log.last_position(connection) == 2000
+        assert event_rows.last_position(connection) == 2000
 
 
 def test_a_grown_ledger_rebuilds_with_every_copied_event(tmp_path, monkeypatch):

@@ -5,9 +5,9 @@ from itertools import count
 import pytest
 
 from rollback_processors.engine import Engine
-from rollback_processors.store import Store
+from rollback_processors.storage import Store
+from rollback_processors.storage.database import Database
 from rollback_producers.clock import Clock
-from rollback_producers.sqlite.database import Database
 from rollback_schemas.envelope import wrap
 from rollback_schemas.events import RunStarted
 

@@ -1,4 +1,4 @@
-"""One Apache Kafka broker on loopback, without Docker. `make kafka` runs this file, and the tests import it."""
+"""Apache Kafka brokers on loopback, without Docker. `make kafka` runs this file, and the tests import it."""
 
 import argparse
 import base64
@@ -12,6 +12,7 @@ import subprocess
 import sys
 import time
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -19,7 +20,10 @@ HOW_TO_INSTALL = "install Java 17 or later and Maven (apt install default-jre-he
 
 _POM = Path(__file__).with_name("pom.xml")
 _CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "rollback-ledger" / "broker"
-_JAVA = ("java", "-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData")
+_JAVA = (
+    *("java", "-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData"),
+    *("-XX:+UnlockDiagnosticVMOptions", "-XX:-BytecodeVerificationRemote"),  # A quarter of the time to start.
+)
 _SECONDS_TO_START = 150
 
 
@@ -46,8 +50,22 @@ class Broker:
         self.address = f"127.0.0.1:{self.ports['PLAINTEXT']}"
         self.log = self.folder / "broker.log"
         self._properties = properties or {}
+        self._cluster_id = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
+        self._nodes = [self]
         self._process: subprocess.Popen[bytes] | None = None
         self._reaper: subprocess.Popen[bytes] | None = None
+
+    @property
+    def node_id(self) -> int:
+        return self._nodes.index(self) + 1
+
+    @staticmethod
+    def start_together(brokers: list["Broker"]) -> None:
+        """As one cluster, in which each is also a controller. None is ready until most of them are running."""
+        for broker in brokers:
+            broker._nodes = brokers
+        with ThreadPoolExecutor(len(brokers)) as threads:
+            list(threads.map(Broker.start, brokers))
 
     def start(self) -> None:
         """Return once it accepts clients."""
@@ -57,7 +75,7 @@ class Broker:
         java = [*_JAVA, "-cp", f"{_jars()}/*", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"]
         with self.log.open("wb") as log:
             if not (self.folder / "data" / "meta.properties").exists():
-                cluster_id = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
+                cluster_id = self._nodes[0]._cluster_id
                 formatting = ["kafka.tools.StorageTool", "format", f"--cluster-id={cluster_id}", "-c", configuration]
                 if subprocess.run([*java, *formatting], stdout=log, stderr=log).returncode:
                     raise self._failure("could not format its folder")
@@ -90,7 +108,7 @@ class Broker:
         listeners = {name: f"{name}://127.0.0.1:{port}" for name, port in self.ports.items()}
         return {
             "process.roles": "broker,controller",
-            "node.id": "1",
+            "node.id": str(self.node_id),
             "log.dirs": str(self.folder / "data"),
             "listeners": ",".join(listeners.values()),
             "advertised.listeners": ",".join(listeners.values()),
@@ -98,10 +116,12 @@ class Broker:
                 f"{name}:{'PLAINTEXT' if name == 'CONTROLLER' else name}" for name in listeners
             ),
             "controller.listener.names": "CONTROLLER",
-            "controller.quorum.voters": f"1@127.0.0.1:{self.ports['CONTROLLER']}",
+            "controller.quorum.voters": ",".join(
+                f"{node.node_id}@127.0.0.1:{node.ports['CONTROLLER']}" for node in self._nodes
+            ),
             "auto.create.topics.enable": "false",
             "offsets.topic.num.partitions": "1",
-            "offsets.topic.replication.factor": "1",
+            "offsets.topic.replication.factor": str(len(self._nodes)),
             "transaction.state.log.num.partitions": "1",
             "transaction.state.log.replication.factor": "1",
             "transaction.state.log.min.isr": "1",

@@ -1,1 +1,1 @@
-"""The ledger on Kafka. `backend` is what agents, workers and commands open; `processor` is the Faust app."""
+"""The ledger on Kafka. `log` is what agents, workers and commands open; `processor` is the Faust app."""

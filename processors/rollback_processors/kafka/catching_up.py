@@ -1,4 +1,4 @@
-"""Catches a replica up for callers that must not block. Those who ask at about the same time share one round."""
+"""Catches a copy up for callers that must not block. Those who ask at about the same time share one round."""
 
 import threading
 from collections.abc import Callable

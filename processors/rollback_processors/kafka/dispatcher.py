@@ -1,10 +1,11 @@
 """Hands one worker or poller its share of the open commands.
 
-What is open, and what each command says, comes from the replica, so a superseded command is never run. Consumer
+What is open, and what each command says, comes from the copy, so a superseded command is never run. Consumer
 groups on the command topics say whose turn it is. A command that its group has not dealt with in good time, because
 a member died or lacks the handler, is taken by whoever can: claims keep an undo from running twice.
 """
 
+import logging
 import random
 import threading
 from collections import Counter
@@ -15,23 +16,27 @@ from dataclasses import dataclass
 from functools import partial
 from time import monotonic
 
-from rollback_processors.backend import Taker
 from rollback_processors.changes import Change
 from rollback_processors.core import RunState
+from rollback_processors.kafka.follower import Follower
 from rollback_processors.kafka.lanes import Lane, lane_for
-from rollback_processors.kafka.replica import Replica
-from rollback_processors.store import Queries
+from rollback_processors.kafka.records import Received, notice_in
+from rollback_processors.storage import Queries
+from rollback_processors.storage.unclaimed_commands import runs_with_unclaimed_commands
 from rollback_processors.views import command_of
-from rollback_producers.journal import Receipt
 from rollback_producers.kafka.cluster import Cluster
+from rollback_producers.ports import Receipt, Taker
 from rollback_schemas.commands import Command
 from rollback_schemas.envelope import Event
 from rollback_schemas.errors import LedgerError
 from rollback_schemas.vocabulary import CommandKind
 
+logger = logging.getLogger("rollback_ledger")
+
 _TICK_SECONDS = 0.1
 _UNDO_PATIENCE_SECONDS = (0.5, 1.0)
 """A range, so that the members do not all step in at once. The shortest deadline for a claim is 2 s."""
+_SECONDS_FOR_THE_COPY = 2.0
 _SECONDS_TO_STOP = 1.0
 
 
@@ -45,10 +50,10 @@ class _Offer:
 
 class Dispatcher:
     def __init__(
-        self, cluster: Cluster, replica: Replica, taker: Taker, append: Callable[[Event], Future[Receipt]]
+        self, cluster: Cluster, follower: Follower, taker: Taker, append: Callable[[Event], Future[Receipt]]
     ) -> None:
         self._cluster = cluster
-        self._replica = replica
+        self._follower = follower
         self._taker = taker
         self._append = append
         self._lock = threading.Condition()
@@ -61,11 +66,12 @@ class Dispatcher:
         """In flight, by action."""
         self._stopping = threading.Event()
         self._stopped = False
+        self._told: set[str] = set()
 
     def start(self, queries: Queries) -> None:
-        """Under the replica's lock, so that no command falls between this and `note`."""
+        """Under the follower's lock, so that no command falls between this and `note`."""
         with self._lock:
-            for (run_id,) in queries.select("SELECT DISTINCT run_id FROM commands WHERE app = ?", self._taker.app):
+            for run_id in runs_with_unclaimed_commands(queries.database, self._taker.app):
                 run = queries.state(run_id)
                 for number in run.sets.active:
                     step = run.steps[number]
@@ -76,6 +82,7 @@ class Dispatcher:
     def stop(self) -> None:
         self._stopping.set()
         with self._lock:
+            self._lock.notify_all()
             # A claim that counts and is then dropped would cost its step a whole lease.
             self._lock.wait_for(lambda: not self._claims.total(), _SECONDS_TO_STOP)
             self._stopped = True
@@ -96,14 +103,31 @@ class Dispatcher:
             for offer in fresh:
                 if offer is not None and offer.due_at <= now:
                     self._take(offer)
+            if self._waiting:
+                self._lock.notify_all()
 
-    def assign(self, lane: Lane, command_id: str) -> None:
-        """The group has given this member the command."""
+    def assign(self, lane: Lane, records: list[Received]) -> None:
+        notices = list(filter(None, map(notice_in, records)))
+        needed: dict[int, int] = {}
+        for notice in notices:
+            needed[notice.partition] = max(notice.offset + 1, needed.get(notice.partition, 0))
+        # Only then does a command that the copy does not show as open count as superseded.
+        self._follower.reach(needed, _SECONDS_FOR_THE_COPY)
         with self._lock:
-            offer = self._waiting.get(command_id)
-            if offer is not None and offer.lane is lane:
-                offer.due_at = 0.0
-                self._take(offer)
+            for notice in notices:
+                offer = self._waiting.get(notice.command_id)
+                if offer is not None and offer.lane is lane:
+                    offer.due_at = 0.0
+                    self._take(offer)
+
+    def before_joining(self) -> None:
+        self._follower.sync()
+
+    def note_shut_out(self, group: str, why: str) -> None:
+        with self._lock:
+            if why not in self._told:
+                self._told.add(why)
+                logger.warning("Cannot join the group %s, so this process tries every command itself. %s", group, why)
 
     def is_running(self, command_id: str) -> bool:
         return command_id in self._running
@@ -145,7 +169,7 @@ class Dispatcher:
         """Joined at its first command, so that agents whose runs all complete cause no rebalances."""
         key = lane_for(self._cluster.topics, command)
         if key not in self._lanes:
-            self._lanes[key] = Lane(self._cluster, self._replica, *key, self)
+            self._lanes[key] = Lane(self._cluster, *key, self)
         return self._lanes[key]
 
     def _tick(self) -> None:
@@ -154,6 +178,7 @@ class Dispatcher:
                 now = monotonic()
                 for offer in [offer for offer in self._waiting.values() if offer.due_at <= now]:
                     self._take(offer)
+                self._lock.wait_for(lambda: self._waiting or self._stopping.is_set())
 
     def _take(self, offer: _Offer) -> None:
         command = offer.command

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar, cast
 import aiokafka
 import faust
 from aiokafka.coordinator.assignors.roundrobin import RoundRobinPartitionAssignor
-from aiokafka.errors import NoOffsetForPartitionError, OffsetOutOfRangeError
+from aiokafka.errors import KafkaConnectionError, NoOffsetForPartitionError, OffsetOutOfRangeError
 from faust.app.base import BootStrategy as FaustBootStrategy
 from faust.tables.manager import TableManager
 from faust.transport.drivers import aiokafka as driver
@@ -31,6 +31,7 @@ _FETCH_WAIT_MS = 200
 """Also how often an idle broker answers, which is how the processor knows that it is there."""
 _REQUEST_SECONDS = 10.0
 _SECONDS_TO_LEAVE = 2.0
+_SECONDS_BETWEEN_STARTS = 0.5
 
 
 class Fetched(NamedTuple):
@@ -152,6 +153,16 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):
     def client(self) -> aiokafka.AIOKafkaConsumer:
         return self._ensure_consumer()
 
+    async def on_start(self) -> None:
+        """Faust's own crashes the app if the brokers have gone since the processor checked them."""
+        while not self.should_stop:
+            try:
+                await super().on_start()
+                return
+            except KafkaConnectionError:
+                await self.client.stop()
+                await asyncio.sleep(_SECONDS_BETWEEN_STARTS)
+
     async def on_partitions_revoked(self, revoked: set[TP]) -> None:
         self.cursors.clear()
         await super().on_partitions_revoked(revoked)
@@ -213,7 +224,7 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):
             session_timeout_ms=session_ms,
             heartbeat_interval_ms=min(1_000, session_ms // 6),
             request_timeout_ms=session_ms + round(_REQUEST_SECONDS * 1000),
-            **cluster.security(),
+            **cluster.login.options(for_aiokafka=True),
         )
 
     def verify_event_path(self, now: float, tp: TP) -> None:

@@ -1,52 +1,59 @@
 """A worker's membership of one consumer group on a command topic."""
 
-import logging
 import threading
 from collections import deque
 from contextlib import suppress
-from time import monotonic
+from time import monotonic, time
 from typing import Protocol
 from urllib.parse import quote
 
-from kafka import KafkaConsumer, OffsetAndMetadata, TopicPartition
+from kafka import OffsetAndMetadata, TopicPartition
 from kafka.errors import KafkaError
 
 from rollback_processors.kafka.records import Received, notice_in
-from rollback_processors.kafka.replica import Replica
 from rollback_producers.kafka.cluster import Cluster, is_passing
+from rollback_producers.kafka.consumer import Consumer
 from rollback_producers.kafka.writer import partition_of
 from rollback_schemas.commands import Command
 from rollback_schemas.errors import LedgerError
 from rollback_schemas.topics import Topics
 
-logger = logging.getLogger("rollback_ledger")
-
 _POLL_MS = 200
 _COMMIT_SECONDS = 1.0
-_SECONDS_FOR_THE_REPLICA = 2.0
 _SECONDS_AFTER_AN_ERROR = 5.0
 _LEAVE_MS = 1_000
 
 
 class Member(Protocol):
-    def assign(self, lane: "Lane", command_id: str) -> None: ...
+    def assign(self, lane: "Lane", records: list[Received]) -> None:
+        """The group has given this member their commands."""
+
+    def before_joining(self) -> None: ...
 
     def is_unfinished(self, command_id: str) -> bool: ...
+
+    def note_shut_out(self, group: str, why: str) -> None: ...
 
 
 def lane_for(topics: Topics, command: Command) -> tuple[str, str]:
     """The topic and the group. Those in one group have the same app and kind, and for file state the same site."""
-    parts = (command.app, command.site) if command.site else (command.app,)
-    group = "/".join([f"{topics.prefix}.{command.kind}", *(quote(part, safe="") for part in parts)])
-    return topics.commands(command.reversibility), group
+    return topics.commands(command.reversibility), group_for(topics, command.kind, command.app, command.site)
+
+
+def group_for(topics: Topics, kind: str, app: str, site: str | None) -> str:
+    return "/".join([f"{topics.prefix}.{kind}", *(quote(part, safe="") for part in (app, site) if part)])
 
 
 class Lane:
-    def __init__(self, cluster: Cluster, replica: Replica, topic: str, group: str, member: Member) -> None:
+    def __init__(
+        self, cluster: Cluster, topic: str, group: str, member: Member, *, seconds_looked_back: float = 0
+    ) -> None:
+        """A member that has a copy finds older commands there, and need not look back."""
+        self.place = topic, group
         self.joined = False
         """From now on, each new command reaches some member of the group."""
         self._cluster = cluster
-        self._replica = replica
+        self._seconds_looked_back = seconds_looked_back
         self._topic = topic
         self._group = group
         self._member = member
@@ -73,7 +80,6 @@ class Lane:
     def _stay_in_group(self) -> None:
         while not self._stopped.is_set():
             try:
-                # Older commands are in the replica, so a new group has no need of the topic's history.
                 consumer = self._cluster.consumer(self._group, auto_offset_reset="latest", max_poll_interval_ms=60_000)
                 try:
                     self._consume(consumer)
@@ -82,43 +88,50 @@ class Lane:
             except (KafkaError, LedgerError) as error:
                 self.joined = False
                 if not self._stopped.is_set() and not is_passing(error):
-                    logger.warning("Left the group %s for now. %s", self._group, self._cluster.explain(error))
+                    self._member.note_shut_out(self._group, str(self._cluster.explain(error)))
                 self._stopped.wait(_SECONDS_AFTER_AN_ERROR)
 
-    def _consume(self, consumer: KafkaConsumer) -> None:
+    def _consume(self, consumer: Consumer) -> None:
         self._unfinished.clear()
         self._committed.clear()
         consumer.subscribe([self._topic])
         # A leader that joins before it knows the topic assigns nothing to anyone.
         count = len(consumer.partitions_for_topic(self._topic) or [0])
         commit_at = 0.0
+        sought: set[TopicPartition] = set()
         while not self._stopped.is_set():
-            fetched = consumer.poll(timeout_ms=_POLL_MS)
+            fetched = consumer.poll_sparingly(_POLL_MS)
+            if self._seconds_looked_back and (new := consumer.assignment() - sought):
+                self._look_back(consumer, new, self._seconds_looked_back)
+                fetched = {partition: records for partition, records in fetched.items() if partition not in new}
+            sought = consumer.assignment()
             self._share = ({each.partition for each in consumer.assignment()}, count)
             self._deliver(fetched)
             if not self.joined or monotonic() >= commit_at:
                 commit_at = monotonic() + _COMMIT_SECONDS
                 if self._commit(consumer) and not self.joined:
-                    self._replica.sync()
+                    self._member.before_joining()
                     self.joined = True
         if self.joined:
             self._commit(consumer)
 
     def _deliver(self, fetched: dict[TopicPartition, list[Received]]) -> None:
-        command_ids: list[str] = []
-        needed: dict[int, int] = {}
         for partition, records in fetched.items():
-            for record in records:
-                if notice := notice_in(record):
-                    command_ids.append(notice.command_id)
-                    needed[notice.partition] = max(notice.offset + 1, needed.get(notice.partition, 0))
-                    self._unfinished.setdefault(partition, deque()).append((record.offset, notice.command_id))
-        # Only then does a command that the replica does not show as open count as superseded.
-        self._replica.reach(needed, _SECONDS_FOR_THE_REPLICA)
-        for command_id in command_ids:
-            self._member.assign(self, command_id)
+            notices = ((record.offset, notice_in(record)) for record in records)
+            unfinished = self._unfinished.setdefault(partition, deque())
+            unfinished.extend((offset, notice.command_id) for offset, notice in notices if notice)
+        if fetched:
+            self._member.assign(self, [record for records in fetched.values() for record in records])
 
-    def _commit(self, consumer: KafkaConsumer) -> bool:
+    def _look_back(self, consumer: Consumer, partitions: set[TopicPartition], seconds: float) -> None:
+        """Go to the first command of the last `seconds` that the group has not finished."""
+        since = round((time() - seconds) * 1000)
+        recent, ends = consumer.offsets_for_times(dict.fromkeys(partitions, since)), consumer.end_offsets(partitions)
+        for partition in partitions:
+            start = ends[partition] if recent[partition] is None else recent[partition].offset
+            consumer.seek(partition, max(start, consumer.committed(partition) or 0))
+
+    def _commit(self, consumer: Consumer) -> bool:
         """Up to the first unfinished command of each partition. False while the group is forming."""
         if consumer.group_metadata().generation_id < 0:
             return False
@@ -133,7 +146,7 @@ class Lane:
             return len(known) == len(assigned)
         return False
 
-    def _finished_before(self, consumer: KafkaConsumer, partition: TopicPartition) -> int | None:
+    def _finished_before(self, consumer: Consumer, partition: TopicPartition) -> int | None:
         unfinished = self._unfinished[partition]
         while unfinished and not self._member.is_unfinished(unfinished[0][1]):
             unfinished.popleft()

@@ -1,50 +1,38 @@
 """Records that follow from what a partition has read. Each is kept until the brokers have acknowledged it."""
 
-import json
 import logging
-import sqlite3
 from collections import deque
 from functools import partial
 
 from kafka.errors import MessageSizeTooLargeError
 
 from rollback_processors.kafka.records import Layout
+from rollback_processors.storage.database import Database
+from rollback_processors.storage.outbox_rows import OutboxEdits, OutboxRows
 from rollback_producers.kafka.cluster import Cluster, is_passing
 from rollback_producers.kafka.writer import Record, Writer
-from rollback_producers.sqlite.database import Database
 from rollback_schemas.errors import LedgerError
 
 logger = logging.getLogger("rollback_ledger")
 
-_SCHEMA = """CREATE TABLE IF NOT EXISTS outbox (
-    id INTEGER PRIMARY KEY AUTOINCREMENT,
-    cause INTEGER NOT NULL,  -- the offset of the record that it follows from
-    topic TEXT NOT NULL,
-    key BLOB,
-    value BLOB NOT NULL,
-    headers TEXT NOT NULL,
-    partition INTEGER
-)"""
 _MOST_IN_FLIGHT = 1_000
 _BYTES_THAT_ALWAYS_FIT = 16 * 1024
 
 
 class Outbox:
-    """Its methods that take a connection are for use within the partition's transaction."""
+    """Its methods that take `edits` are for use within the partition's transaction."""
 
     def __init__(self, database: Database, cluster: Cluster, layout: Layout, writer: Writer) -> None:
         self._cluster = cluster
         self._layout = layout
         self._writer = writer
-        self._database = database
+        self.rows = OutboxRows(database)
         self._in_flight: dict[int, Record] = {}
         self._answers: deque[tuple[int, BaseException | None]] = deque()
         """Filled by the writer's threads."""
         self._sent_up_to = 0
         self._must_resend = False
         self._has_unsent = True
-        with database.writing() as connection:
-            connection.execute(_SCHEMA)
 
     @property
     def has_work(self) -> bool:
@@ -54,33 +42,24 @@ class Outbox:
     def _can_send(self) -> bool:
         return self._has_unsent and len(self._in_flight) < _MOST_IN_FLIGHT and not self._must_resend
 
-    def add(self, connection: sqlite3.Connection, cause: int, record: Record) -> None:
-        connection.execute("INSERT INTO outbox VALUES (NULL, ?, ?, ?, ?, ?, ?)", (cause, *_columns(record)))
+    def add(self, edits: OutboxEdits, cause: int, record: Record) -> None:
+        edits.add(cause, record)
         self._has_unsent = True
 
-    def drop_before(self, connection: sqlite3.Connection, offset: int) -> None:
-        """Another processor has sent what follows from the records before `offset`."""
-        connection.execute("DELETE FROM outbox WHERE cause < ?", (offset,))
-
-    def oldest_cause(self) -> int | None:
-        with self._database.reading() as connection:
-            row = connection.execute("SELECT cause FROM outbox ORDER BY id LIMIT 1").fetchone()
-        return None if row is None else int(row[0])
-
-    def take_answers(self, connection: sqlite3.Connection) -> None:
+    def take_answers(self, edits: OutboxEdits) -> None:
         acknowledged = []
         while self._answers:
             row_id, error = self._answers.popleft()
             record = self._in_flight.pop(row_id)
             if error is None:
-                acknowledged.append((row_id,))
+                acknowledged.append(row_id)
                 continue
             if isinstance(error, MessageSizeTooLargeError) and len(record.value) > _BYTES_THAT_ALWAYS_FIT:
-                self._replace_with_dead_letter(connection, row_id, record)
+                self._replace_with_dead_letter(edits, row_id, record)
             elif not (is_passing(error) or isinstance(error, LedgerError)):
                 raise self._cluster.explain(error)
             self._must_resend = True
-        connection.executemany("DELETE FROM outbox WHERE id = ?", acknowledged)
+        edits.remove(acknowledged)
         if self._must_resend and not self._in_flight:
             self._sent_up_to, self._must_resend, self._has_unsent = 0, False, True
 
@@ -89,19 +68,16 @@ class Outbox:
         if not self._can_send:
             return
         room = _MOST_IN_FLIGHT - len(self._in_flight)
-        query = "SELECT id, topic, key, value, headers, partition FROM outbox WHERE id > ? ORDER BY id LIMIT ?"
-        with self._database.reading() as connection:
-            rows = connection.execute(query, (self._sent_up_to, room)).fetchall()
-        self._has_unsent = len(rows) == room
-        for row_id, topic, key, value, headers, partition in rows:
-            record = Record(topic, key, value, [(name, text.encode()) for name, text in json.loads(headers)], partition)
+        records = self.rows.records_after(self._sent_up_to, room)
+        self._has_unsent = len(records) == room
+        for row_id, record in records.items():
             self._in_flight[row_id], self._sent_up_to = record, row_id
             self._writer.send(record, partial(self._answered, row_id))
 
     def _answered(self, row_id: int, error: BaseException | None) -> None:
         self._answers.append((row_id, error))
 
-    def _replace_with_dead_letter(self, connection: sqlite3.Connection, row_id: int, record: Record) -> None:
+    def _replace_with_dead_letter(self, edits: OutboxEdits, row_id: int, record: Record) -> None:
         value = record.value[:_BYTES_THAT_ALWAYS_FIT]
         if record.topic == self._layout.topics.dead_letter:
             letter = record._replace(value=value)
@@ -109,10 +85,4 @@ class Outbox:
             reason = f"The topic {record.topic} does not take a record this large. Raise its max.message.bytes."
             logger.error("%s", reason)
             letter = self._layout.dead_letter(record.key, record.value, record.topic, reason)._replace(value=value)
-        update = "UPDATE outbox SET (topic, key, value, headers, partition) = (?, ?, ?, ?, ?) WHERE id = ?"
-        connection.execute(update, (*_columns(letter), row_id))
-
-
-def _columns(record: Record) -> tuple[object, ...]:
-    headers = json.dumps([(name, value.decode()) for name, value in record.headers])
-    return record.topic, record.key, record.value, headers, record.partition
+        edits.replace(row_id, letter)

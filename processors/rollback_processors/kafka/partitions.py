@@ -1,7 +1,6 @@
 """What the processor does with each partition that it owns. No threads, and nothing here waits for a broker."""
 
 import logging
-import sqlite3
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from itertools import chain
@@ -12,10 +11,12 @@ from rollback_processors.engine import Engine, Turn
 from rollback_processors.kafka.copies import Copy
 from rollback_processors.kafka.outbox import Outbox
 from rollback_processors.kafka.records import Layout, Received, origin_of
+from rollback_processors.storage.database import Database
+from rollback_processors.storage.outbox_rows import OutboxEdits
+from rollback_processors.views import awaited_by
 from rollback_producers.clock import Clock
-from rollback_producers.kafka.cluster import Cluster
+from rollback_producers.kafka.cluster import Cluster, is_passing
 from rollback_producers.kafka.writer import Record, Writer
-from rollback_producers.sqlite.database import Database
 from rollback_schemas.envelope import encode
 from rollback_schemas.errors import InvalidInput
 from rollback_schemas.events import Confirmation
@@ -57,19 +58,19 @@ class Partition(ABC):
             yield f"is not being fetched from offset {self.offset}"
         elif self.lag:
             yield f"has lag at offset {self.offset}"
-        if (oldest := self._outbox.oldest_cause()) is not None:
+        if (oldest := self._outbox.rows.oldest_cause()) is not None:
             yield f"cannot send what follows from offset {oldest}"
 
     def resume(self, committed: int) -> None:
         """After each rebalance. All that follows from records before the group's offset has been sent."""
         self.pulse = None
         self._committed = committed
-        with self.database.writing() as connection:
-            self._outbox.drop_before(connection, committed)
+        with self._outbox.rows.transaction() as edits:
+            edits.remove_caused_before(committed)
 
     def finished_before(self) -> int:
         """The offset to commit."""
-        oldest = self._outbox.oldest_cause()
+        oldest = self._outbox.rows.oldest_cause()
         return max(self._committed, self.offset if oldest is None else oldest)
 
     def wake_at(self, now: float) -> float:
@@ -82,15 +83,15 @@ class Partition(ABC):
     def close(self) -> None:
         self.database.close()
 
-    def _emit(self, connection: sqlite3.Connection, cause: Received, record: Record) -> None:
+    def _emit(self, edits: OutboxEdits, cause: Received, record: Record) -> None:
         if cause.offset >= self._committed:
-            self._outbox.add(connection, cause.offset, record)
+            self._outbox.add(edits, cause.offset, record)
 
-    def _reject(self, connection: sqlite3.Connection, record: Received, reason: InvalidInput) -> None:
+    def _reject(self, edits: OutboxEdits, record: Received, reason: InvalidInput) -> None:
         origin = origin_of(record)
         if record.offset >= self._committed:
             logger.warning("The record at %s is a dead letter: %r", origin, str(reason))
-        self._emit(connection, record, self._layout.dead_letter(record.key, record.value, origin, str(reason)))
+        self._emit(edits, record, self._layout.dead_letter(record.key, record.value, origin, str(reason)))
 
 
 class ConfirmationPartition(Partition):
@@ -104,17 +105,17 @@ class ConfirmationPartition(Partition):
         self.offset = max(self.offset, committed)
 
     def turn(self, now: float, records: Sequence[Received] = (), offset: int | None = None) -> None:
-        with self.database.writing() as connection:
-            self._outbox.take_answers(connection)
+        with self._outbox.rows.transaction() as edits:
+            self._outbox.take_answers(edits)
             for record in records:
                 try:
                     event, body, _ = self._layout.read(record)
                     if not isinstance(event.data, Confirmation):
                         raise InvalidInput(f"type: this topic takes only {Confirmation.TYPE}.")
                 except InvalidInput as reason:
-                    self._reject(connection, record, reason)
+                    self._reject(edits, record, reason)
                 else:
-                    self._emit(connection, record, self._layout.event(event.subject, body))
+                    self._emit(edits, record, self._layout.event(event.subject, body))
         self.offset = offset or self.offset
         self._outbox.send()
 
@@ -123,16 +124,15 @@ class LedgerPartition(Partition):
     """Folds its runs and proposes their decisions, which take effect when they are read back like any other event."""
 
     def __init__(self, number: int, copy: Copy, cluster: Cluster, layout: Layout, writer: Writer) -> None:
-        super().__init__(copy.database, copy.offsets.get(number, 0), cluster, layout, writer)
+        super().__init__(copy.database, copy.progress.next_offsets().get(number, 0), cluster, layout, writer)
         self._number = number
         self.copy = copy
         self._writer = writer
         self._engine = Engine(copy.store, Clock(), proposes=True)
-        with self._engine.turn() as turn:
-            latest = turn.batch.connection.execute(
-                "SELECT arrived_at FROM events ORDER BY position DESC LIMIT 1"
-            ).fetchone()
-        self._in_touch_at: float | None = self._engine.clock.to_monotonic(latest[0]) if latest else None
+        with self._engine.turn():
+            pass  # It sets the clock.
+        latest = copy.progress.last_arrival()
+        self._in_touch_at = None if latest is None else self._engine.clock.to_monotonic(latest)
 
     def wake_at(self, now: float) -> float:
         return min(super().wake_at(now), self._engine.next_timer if self._keep_in_touch(now, self.offset) else NEVER)
@@ -140,12 +140,12 @@ class LedgerPartition(Partition):
     def turn(self, now: float, records: Sequence[Received] = (), offset: int | None = None) -> None:
         offset = offset or self.offset
         with self._engine.turn() as turn:
-            self._outbox.take_answers(turn.batch.connection)
+            self._outbox.take_answers(self._outbox.rows.within(turn.batch))
             self._fold(turn, records)
             if self._keep_in_touch(now, offset):
                 turn.decide()
             if offset != self.offset:
-                Copy.save_offsets(turn.batch.connection, {self._number: offset})
+                self.copy.progress.advance(turn.batch, {self._number: offset})
         self.offset = offset
         for decision in chain.from_iterable(turn.proposals):
             self._writer.send(self._layout.event(decision.subject, encode(decision)), _proposed_again_if_lost)
@@ -155,27 +155,28 @@ class LedgerPartition(Partition):
         self.copy.close()
 
     def _fold(self, turn: Turn, records: Sequence[Received]) -> None:
-        layout, connection = self._layout, turn.batch.connection
+        layout, edits = self._layout, self._outbox.rows.within(turn.batch)
         for record in records:
             try:
                 event, body, partition = layout.read(record)
             except InvalidInput as reason:
-                self._reject(connection, record, reason)
+                self._reject(edits, record, reason)
                 if (stand_in := layout.stand_in(record, reason)) is None:
                     continue
                 event, body, partition = stand_in
             if partition != self._number:
-                self._emit(connection, record, layout.event(event.subject, body))
+                self._emit(edits, record, layout.event(event.subject, body))
                 continue
             if turn.append(event, body).duplicate or record.offset < self._committed:
                 continue
             change = turn.batch.changes[-1]
             if change.may_issue_commands:
                 for command in change.commands():
-                    self._emit(connection, record, layout.command(command, event, record))
+                    self._emit(edits, record, layout.command(command, event, record))
             if change.after.failed or change.after.holes:
                 for update in change.case_updates():
-                    self._emit(connection, record, layout.case(update, event))
+                    awaited = awaited_by(change.after, change.after.steps[update.case.step])
+                    self._emit(edits, record, layout.case(update, event, awaited))
 
     def _keep_in_touch(self, now: float, offset: int) -> bool:
         """Whether all that is in the partition has been read, as of just now. A gap in that starts a grace period."""
@@ -191,5 +192,5 @@ class LedgerPartition(Partition):
 
 
 def _proposed_again_if_lost(error: BaseException | None) -> None:
-    if error is not None:
+    if error is not None and not is_passing(error):  # An outage is told once, elsewhere.
         logger.warning("A decision was not written, and will be made again: %r", error)

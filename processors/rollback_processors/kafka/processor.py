@@ -5,7 +5,7 @@ import logging
 import signal
 import time
 from collections.abc import Callable, Coroutine, Mapping
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from typing import TYPE_CHECKING, Any
 
 from aiokafka.errors import KafkaError
@@ -15,7 +15,8 @@ from rollback_processors.kafka.copies import Copy
 from rollback_processors.kafka.faust_app import App, Fetched
 from rollback_processors.kafka.partitions import ConfirmationPartition, LedgerPartition, Partition, Pulse
 from rollback_processors.kafka.records import Layout
-from rollback_processors.kafka.topics import Inspector, changed_partitions
+from rollback_processors.kafka.starting import wait_for_brokers
+from rollback_processors.kafka.topics import Inspector, LedgerTopic, changed_partitions
 from rollback_processors.kafka.watchdog import Watchdog
 from rollback_producers.errors import LedgerUnavailable
 from rollback_producers.kafka.cluster import Cluster
@@ -36,29 +37,38 @@ _SECONDS_TO_STOP = 5.0
 def run_processor(cluster: Cluster, on_ready: Callable[[], None], metrics: "Metrics | None" = None) -> None:
     """Until SIGINT or SIGTERM. `on_ready` is called once, when its first partitions have caught up."""
 
-    async def main(inspector: Inspector, writer: Writer) -> None:
-        processor = Processor(cluster, inspector, writer, on_ready, metrics)
+    async def main(inspector: Inspector, ledger: LedgerTopic, writer: Writer) -> None:
+        processor = Processor(inspector, ledger, writer, on_ready, metrics)
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, processor.stop)
         await processor.run()
 
-    with closing(Inspector(cluster)) as inspector, closing(Writer(cluster)) as writer:
-        asyncio.run(main(inspector, writer))
+    def connect() -> tuple[Inspector, LedgerTopic, Writer]:
+        with ExitStack() as trying:
+            inspector = trying.enter_context(closing(Inspector(cluster)))
+            inspector.require(cluster.topics.all)
+            ledger = inspector.ledger()
+            inspector.check_partition_count(ledger)
+            writer = Writer(cluster)
+            trying.pop_all()
+        return inspector, ledger, writer
+
+    inspector, ledger, writer = wait_for_brokers(connect)
+    with closing(inspector), closing(writer):
+        asyncio.run(main(inspector, ledger, writer))
 
 
 class Processor:
     def __init__(
         self,
-        cluster: Cluster,
         inspector: Inspector,
+        ledger: LedgerTopic,
         writer: Writer,
         on_ready: Callable[[], None],
         metrics: "Metrics | None",
     ) -> None:
-        inspector.require(cluster.topics.all)
-        self._ledger = inspector.ledger()
-        inspector.check_partition_count(self._ledger)
-        self._cluster = cluster
+        self._ledger = ledger
+        self._cluster = cluster = inspector.cluster
         self._inspector = inspector
         self._writer = writer
         self._layout = Layout(cluster.topics, len(self._ledger.ends))
@@ -136,12 +146,16 @@ class Processor:
             self.fail(error)
 
     async def _follow_assignments(self) -> None:
+        is_told = False
         while await self._assignment_changed.wait():
             self._assignment_changed.clear()
             try:
                 await self._take_up(self._assignment)
+                is_told = False
             except (KafkaError, TimeoutError) as error:
-                logger.warning("Could not take up the assigned partitions yet: %r", error)
+                if not is_told:
+                    logger.warning("Could not take up the assigned partitions yet: %r", error)
+                is_told = True
                 await asyncio.sleep(_COMMIT_SECONDS)
                 self._assignment_changed.set()
 

@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from time import monotonic
 
 from rollback_producers.errors import LedgerUnavailable
-from rollback_producers.journal import Receipt
+from rollback_producers.ports import Receipt
 from rollback_schemas.errors import LedgerError
 
 _MOST_UNREAD = 100_000

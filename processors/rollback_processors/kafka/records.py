@@ -4,12 +4,17 @@ from collections.abc import Sequence
 from hashlib import blake2b
 from typing import NamedTuple, Protocol
 
+from msgspec import DecodeError
+from msgspec.json import Decoder
+from msgspec.json import encode as to_json
+
 from rollback_producers.kafka.writer import Record, partition_of
 from rollback_schemas.cases import CaseUpdate
 from rollback_schemas.commands import Command
 from rollback_schemas.envelope import CONTENT_TYPE, Event, decode, encode, wrap
 from rollback_schemas.errors import InvalidInput
 from rollback_schemas.limits import check_name, clip
+from rollback_schemas.questions import Need
 from rollback_schemas.setting_aside import examine, stand_in
 from rollback_schemas.topics import Topics
 
@@ -17,6 +22,8 @@ _SOURCE = "rollback-ledger/outbox"
 _STRUCTURED = ("content-type", CONTENT_TYPE.encode())
 _PARTITIONS = "rollback-partitions"
 _COMMAND = "rollback-command"
+_AWAITS = "rollback-awaits"
+_AWAITED = Decoder(tuple[str, Need])
 _LEDGER_POSITION = "rollback-ledger-position"
 
 _DEAD_VALUE_BYTES = 512 * 1024
@@ -102,10 +109,11 @@ class Layout(NamedTuple):
         headers = [_STRUCTURED, (_COMMAND, command.id.encode()), (_LEDGER_POSITION, position)]
         return Record(self.topics.commands(command.reversibility), command.run_id.encode(), message, headers)
 
-    def case(self, update: CaseUpdate, cause: Event) -> Record:
+    def case(self, update: CaseUpdate, cause: Event, awaited: Need | None) -> Record:
         case = update.case
         message = _message(update, blake2b(f"{case.id}/{case.revision}".encode(), digest_size=16).hexdigest(), cause)
-        return Record(self.topics.human_compensation, case.id.encode(), message, [_STRUCTURED])
+        headers = [_STRUCTURED] if awaited is None else [_STRUCTURED, (_AWAITS, to_json((case.app, awaited)))]
+        return Record(self.topics.human_compensation, case.id.encode(), message, headers)
 
     def dead_letter(self, key: bytes | None, value: bytes | None, origin: str, reason: str) -> Record:
         """`origin` is TOPIC:PARTITION:OFFSET."""
@@ -135,6 +143,15 @@ def notice_in(record: Received) -> Notice | None:
         return Notice((headers.get(_COMMAND) or b"").decode(), partition, offset)
     except ValueError:
         return None
+
+
+def awaited_in(record: Received, app: str) -> Need | None:
+    """What a case's record says that it waits for, if it is one of this app."""
+    try:
+        its_app, need = _AWAITED.decode(dict(record.headers).get(_AWAITS) or b"")
+    except (DecodeError, UnicodeError):
+        return None
+    return need if its_app == app else None
 
 
 def _message(data: Command | CaseUpdate, message_id: str, cause: Event) -> bytes:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection
 from contextlib import closing
+from functools import partial
 from time import monotonic
 from typing import Any, NamedTuple, TypeVar
 
@@ -110,7 +111,8 @@ class Inspector:
                         if earlier not in (None, count):
                             raise changed_partitions(self.cluster, earlier, count)
                 for partition, end in list(unread.items()):
-                    if (consumer.position(partition, timeout_ms=0) or 0) >= min(end, _RECORDS_SAMPLED):
+                    position = self.ask(partial(consumer.position, partition, timeout_ms=0))
+                    if (position or 0) >= min(end, _RECORDS_SAMPLED):
                         consumer.pause(partition)
                         del unread[partition]
 

@@ -33,13 +33,17 @@ class Watchdog:
     async def run(self) -> None:
         threads = HandlerThreads()  # Daemons, so that a request to an absent broker does not hold up the exit.
         since: dict[str, float] = {}
+        told = None
         while True:
             try:
                 await asyncio.wrap_future(threads.submit(self._inspect))
+                told = None
             except LedgerDamaged:
                 raise
             except LedgerUnavailable as error:
-                logger.warning("%s", error)
+                if type(error) is not told:
+                    logger.warning("%s", error)
+                told = type(error)
                 since.clear()
             now = monotonic()
             since = {symptom: since.get(symptom, now) for symptom in self._symptoms()}

@@ -12,14 +12,14 @@ from prometheus_client import CollectorRegistry, generate_latest, start_http_ser
 from prometheus_client.core import CounterMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from rollback_processors.backend import Backend
-from rollback_processors.embedded import EmbeddedBackend
 from rollback_processors.metrics.counts import Key
 from rollback_processors.metrics.families import PREFIX, Part, gauge, ledger_families, partition_label
 from rollback_processors.metrics.gauges import Progress, embedded_progress, read_gauges, suspect_tags
 from rollback_processors.metrics.tally import Tally
-from rollback_processors.store import Queries
-from rollback_producers.sqlite.database import Database
+from rollback_processors.storage import Queries
+from rollback_processors.storage.database import Database
+from rollback_processors.transports.local import LocalLog
+from rollback_processors.transports.sqlite import SqliteLog
 from rollback_schemas.errors import InvalidInput, LedgerError
 
 logger = logging.getLogger("rollback_ledger")
@@ -45,19 +45,20 @@ class _Source:
 
 
 class Metrics(Collector):
-    """Give it a backend to report the whole ledger. A Kafka processor gives none, and reports its partitions."""
+    """Give it a log to report the whole ledger. A Kafka processor gives none, and reports its partitions."""
 
-    def __init__(self, backend: Backend | None = None) -> None:
-        self._backend = backend
-        self._embedded = isinstance(backend, EmbeddedBackend)
-        self._steady_clock = backend.clock if isinstance(backend, EmbeddedBackend) else None
+    def __init__(self, log: LocalLog | None = None) -> None:
+        self._log = log
+        self._embedded = isinstance(log, SqliteLog)
+        self._steady_clock = log.clock if isinstance(log, SqliteLog) else None
         self._sources: dict[int | None, _Source] = {}
         self._progress: dict[int | None, Progress] = {}
         self._dead_letters: int | None = 0 if self._embedded else None
         self._suspect_tags: dict[Key, float] = {}
         self._audited_position, self._audit_at = 0, 0.0
-        if backend is not None:
-            self._sources[None] = _Source(backend.queries, Tally(backend.queries.database), synced=self._embedded)
+        if log is not None:
+            source = self._sources[None] = _Source(log.queries, Tally(log.queries.database), synced=self._embedded)
+            log.on_changes = source.tally.offer
         self.registry = CollectorRegistry()
         self.registry.register(self)
         self._closing = ExitStack()
@@ -93,8 +94,10 @@ class Metrics(Collector):
         return generate_latest(self.registry)
 
     def close(self) -> None:
-        """Call this before the backend or the stores are closed."""
+        """Call this before the log or the stores are closed."""
         self._stop.set()
+        if self._log is not None:
+            self._log.on_changes = None
         self._closing.close()
         self._thread.join(_SECONDS_TO_STOP)
 
@@ -185,11 +188,11 @@ class Metrics(Collector):
             self._stop.wait(_SECONDS_BETWEEN_COUNTS)
 
     def _count(self, source: _Source) -> None:
-        if self._backend is not None:
+        if self._log is not None:
             try:
-                self._backend.sync()
+                self._log.sync()
             except LedgerError:
-                source.synced = source.counted = False  # A replica that has lost its log would report stale gauges.
+                source.synced = source.counted = False  # A copy that has lost its log would report stale gauges.
                 raise
             source.synced = True
         while not self._stop.is_set():

@@ -3,10 +3,11 @@
 from collections import Counter
 from typing import NamedTuple
 
-from rollback_processors.audit import Suspicion, audit
+from rollback_processors.audit import audit
 from rollback_processors.metrics.counts import MAX_ACTIONS, OTHER, UNTAGGED, Key
-from rollback_processors.store import Queries
-from rollback_processors.store.clock import SteadyClock
+from rollback_processors.storage import Queries, measures
+from rollback_processors.storage.clock import SteadyClock
+from rollback_schemas.listings import Suspicion
 
 
 class Progress(NamedTuple):
@@ -19,19 +20,12 @@ class Progress(NamedTuple):
 def read_gauges(queries: Queries, now: float) -> dict[Key, float]:
     values: dict[Key, float] = {}
     # Overdue by the clock and not by the processor's event, so that a stalled processor hides nothing.
-    cases = queries.select(
-        """SELECT reason, count(*), sum(due_at <= ?), min(opened_at)
-        FROM steps INDEXED BY open_cases WHERE status = 'needs_human' GROUP BY reason""",
-        now,
-    )
+    cases = measures.open_cases_by_reason(queries, now)
     for reason, count, overdue, _ in cases:
         values["open_cases", reason] = count
         values["overdue_cases", reason] = overdue
-    values["oldest_open_case_age",] = max(0.0, now - min((row[3] for row in cases), default=now))
-    [(values["pending_confirmations",],)] = queries.select(
-        """SELECT count(*) FROM runs CROSS JOIN steps USING (run_id)
-        WHERE runs.status = 'rolling_back' AND steps.status = 'reversing' AND reversibility = 'stateful_external'"""
-    )
+    values["oldest_open_case_age",] = max(0.0, now - min((row.first_opened_at for row in cases), default=now))
+    values["pending_confirmations",] = measures.pending_confirmations(queries)
     return values | _held_undos(queries)
 
 
@@ -56,10 +50,5 @@ def suspect_tags(queries: Queries, totals: dict[Key, float]) -> dict[Key, float]
 def embedded_progress(queries: Queries, clock: SteadyClock) -> Progress:
     """On SQLite any process may be the processor, so its progress is read from the timers that nobody has served."""
     now = clock.now()
-    [(due, waiting_since)] = queries.select(
-        """SELECT count(*), min(max(wake_at, (
-            SELECT arrived_at FROM events WHERE events.run_id = runs.run_id ORDER BY position DESC LIMIT 1
-        ))) FROM runs WHERE wake_at <= ?""",
-        now,
-    )
+    due, waiting_since = measures.due_timers(queries, now)
     return Progress(due, (now if waiting_since is None else min(now, waiting_since)) + clock.wall_lead())

@@ -4,30 +4,32 @@ import uuid
 from collections.abc import Iterable
 from itertools import groupby
 from operator import attrgetter
+from typing import TypeVar
 
-from rollback_processors.backend import Backend
-from rollback_processors.resources import Resources
-from rollback_processors.store.queries import Need
 from rollback_processors.workers.job import Answer, Job
 from rollback_processors.workers.outages import Outages
 from rollback_producers.action import Action
+from rollback_producers.authors import Author
 from rollback_producers.catalog import Catalog
 from rollback_producers.errors import LedgerUnavailable
-from rollback_producers.journal import Author
+from rollback_producers.ports import Log
 from rollback_producers.site import Site
 from rollback_producers.waiting import Waits
 from rollback_schemas.base import Payload
 from rollback_schemas.commands import Command
 from rollback_schemas.envelope import Event
 from rollback_schemas.events import CommandClaimed, HandlerAppeared, UndoResumed
+from rollback_schemas.questions import Need, Question, StalledSteps
 from rollback_schemas.vocabulary import CommandKind, Method
+
+T = TypeVar("T")
 
 
 class Fitting:
     """The part of a `Taker` that does not depend on how its jobs are run."""
 
     def __init__(
-        self, catalog: Catalog, backend: Backend, author: Author, site: Site, *, kinds: Iterable[str], lease: float
+        self, catalog: Catalog, log: Log, author: Author, site: Site, *, kinds: Iterable[str], lease: float
     ) -> None:
         self.app = catalog.name
         self.kinds = frozenset(map(str, kinds))
@@ -38,8 +40,16 @@ class Fitting:
         self.site = site
         self._outages = Outages(author.clock)
         self._catalog = catalog
-        self._backend = backend
+        self._log = log
         self._author = author
+        self._has_offered = False
+
+    @property
+    def site_id(self) -> str | None:
+        try:
+            return self.site.id
+        except LedgerUnavailable:
+            return None  # A site that cannot be used is no step's, and must not stop the other classes.
 
     def fits(self, need: Need | Command) -> bool:
         if need.kind not in self.kinds or (need.kind == CommandKind.PROBE and need.method == Method.EXTERNAL):
@@ -52,15 +62,14 @@ class Fitting:
         claim = CommandClaimed(step=command.step, command=command.id, worker=self.name, lease=self.lease)
         return self._author.event(command.run_id, claim)
 
-    def offers(self) -> list[Event]:
-        """For the steps that wait and need not: for a fitting worker (rule 8), a turn, or the end of an outage."""
-        queries, event = self._backend.queries, self._author.event
-        awaiting = filter(self.fits, queries.cases_awaiting_workers(self.app))
+    async def offers(self, waits: Waits) -> list[Event]:
+        """For the steps that wait and need not: for a fitting worker (rule 8), or the end of an outage."""
+        is_routine, self._outages.has_ended = self._has_offered and not self._outages.has_ended, False
+        stalled, event = await self.ask(StalledSteps(self.app, is_routine), waits), self._author.event
+        self._has_offered = True
+        awaiting = filter(self.fits, stalled.without_a_worker)
         offers = [event(need.run_id, HandlerAppeared(step=need.number, worker=self.name)) for need in awaiting]
-        # Whoever ended a turn has woken the next, unless it died first.
-        offers += self._backend.resources.turns_that_have_come(queries.resources_waited_for(self.app))
-        self._outages.has_ended = False
-        for _, held in groupby(filter(self.fits, queries.held_undos(self.app)), attrgetter("kind", "action")):
+        for _, held in groupby(filter(self.fits, stalled.held_by_an_outage), attrgetter("kind", "action")):
             resumed = self._outages.to_resume(list(held))
             offers += [event(need.run_id, UndoResumed(step=need.number)) for need in resumed]
         return offers
@@ -81,16 +90,11 @@ class Fitting:
     def outage_holding(self, command: Command) -> str | None:
         return self._outages.holding(command)
 
-    async def caught_up(self, waits: Waits) -> Resources:
-        if (catching_up := self._backend.catch_up()) is not None:
-            await waits.result(catching_up)
-        return self._backend.resources
+    async def ask(self, question: Question[T], waits: Waits) -> T:
+        return await self._log.ask(question, waits)
 
     async def say(self, run_id: str, data: Payload, waits: Waits) -> bool:
-        return (await waits.result(self._backend.append(self._author.event(run_id, data)))).refusal is None
+        return (await waits.result(self._log.append(self._author.event(run_id, data)))).refusal is None
 
     def _is_at(self, site: str | None) -> bool:
-        try:
-            return site is None or site == self.site.id
-        except LedgerUnavailable:
-            return False  # A site that cannot be used is not the step's, and must not stop the other classes.
+        return site is None or site == self.site_id

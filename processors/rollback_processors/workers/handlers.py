@@ -1,7 +1,6 @@
 """Calls a step's handlers, and notes what they went by and how the first read went."""
 
 from asyncio import isfuture
-from functools import cached_property
 from inspect import isawaitable, iscoroutine, iscoroutinefunction
 from typing import Any
 
@@ -9,6 +8,7 @@ from rollback_processors.workers.ports import Host
 from rollback_processors.workers.readings import reading_from_snapshot
 from rollback_producers.action import Action, Handler
 from rollback_producers.folders import StepFolder
+from rollback_producers.forks import cached_property
 from rollback_producers.large_values import whole_command
 from rollback_producers.lazy_work import handler_to_its_end
 from rollback_producers.reading import failed_reading, reading_from_probe

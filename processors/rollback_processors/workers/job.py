@@ -3,7 +3,6 @@
 from contextlib import ExitStack
 from typing import Any
 
-from rollback_processors.resources import UndoClearance
 from rollback_processors.workers.handlers import Handlers
 from rollback_processors.workers.observing import confirmation, observe
 from rollback_processors.workers.ports import Abandoned, Host, Port
@@ -12,6 +11,8 @@ from rollback_producers.errors import Conflict, RetryAfter
 from rollback_producers.secrets import describe
 from rollback_schemas.commands import Command
 from rollback_schemas.events import CommandClaimed, Confirmation, Reading, UndoReported
+from rollback_schemas.questions import ClearanceFor
+from rollback_schemas.resources import UndoClearance
 from rollback_schemas.vocabulary import UNKNOWN, CommandKind, Obstacle, Purpose, Reversibility, Seen, UndoOutcome
 
 Answer = UndoReported | Confirmation
@@ -37,7 +38,8 @@ class Job:
             return confirmation(self.command, Reading(seen=UNKNOWN, detail=outage), obstacle=Obstacle.OUTAGE)
         try:
             with ExitStack() as held:
-                if command.reversibility == Reversibility.FILE_STATE and command.kind != CommandKind.LOOK:
+                calls_a_handler = command.kind != CommandKind.LOOK or command.reads
+                if command.reversibility == Reversibility.FILE_STATE and calls_a_handler:
                     # The action holds the same locks, so a slow action and its undo never overlap.
                     with host.timed():
                         held.callback(await self._port.site.lock_step(command.step_id, host.waits.sleep))
@@ -66,7 +68,7 @@ class Job:
         reads = self.handlers.can_read and command.kind == CommandKind.UNDO
         clearance = UndoClearance(0)
         if command.resource is not None:
-            clearance = (await self._port.caught_up(host.waits)).clearance(command)
+            clearance = await self._port.ask(ClearanceFor(command.run_id, command.step, command.id), host.waits)
             self._last_turn = clearance.last_turn
         if reads and clearance.outcome is not UndoOutcome.POSTPONED:
             self._before = await self.handlers.read(host, near_secrets=clearance.near_secrets)

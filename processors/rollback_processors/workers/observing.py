@@ -3,11 +3,12 @@
 from typing import Any
 
 from rollback_processors.core.resource import watches
-from rollback_processors.resources import Sight
 from rollback_processors.workers.handlers import Handlers
 from rollback_processors.workers.ports import Host, Port
 from rollback_schemas.commands import Command
-from rollback_schemas.events import CheckRequested, Confirmation, Reading
+from rollback_schemas.events import Confirmation, Reading
+from rollback_schemas.questions import CheckOnOlder, SightFor
+from rollback_schemas.resources import Sight
 from rollback_schemas.vocabulary import UNKNOWN, CommandKind, Obstacle, Purpose, Seen
 
 
@@ -18,23 +19,26 @@ def confirmation(command: Command, reading: Reading, **context: Any) -> Confirma
 async def observe(command: Command, handlers: Handlers, port: Port, host: Host) -> Confirmation:
     if command.resource is None:
         return confirmation(command, await handlers.read(host), looked=True)
-    sight = (await port.caught_up(host.waits)).sight(command)
+    about = command.run_id, command.step, command.id
+    sight = await port.ask(SightFor(*about), host.waits)
     if sight.obstacle is not None:
-        is_asked_for = command.purpose == Purpose.CHECK
-        reading = await handlers.read(host, near_secrets=True) if is_asked_for else Reading(seen=UNKNOWN)
+        is_a_backstop = sight.obstacle is Obstacle.NO_COPY and command.purpose == Purpose.WATCH
+        reads = is_a_backstop or command.purpose == Purpose.CHECK
+        reading = await handlers.read(host, near_secrets=True) if reads else Reading(seen=UNKNOWN)
         return _obstructed(command, reading, sight)
-    # A look follows an outside poller's sighting.
-    reading = Reading(seen=Seen.APPLIED) if command.kind == CommandKind.LOOK else await handlers.read(host)
+    follows_a_sighting = command.kind == CommandKind.LOOK and not command.reads  # An outside poller's.
+    reading = Reading(seen=Seen.APPLIED) if follows_a_sighting else await handlers.read(host)
     if reading.seen != Seen.REVERSED or command.purpose == Purpose.SNAPSHOT:
-        since = (await port.caught_up(host.waits)).sight(command)
+        since = await port.ask(SightFor(*about), host.waits)
         if since.obstacle is not None or since.history != sight.history:
             return _obstructed(command, Reading(seen=reading.seen), since)
     after_undo_of = sight.after_undo_of
-    if sight.undone_since:
-        seen = await _read_for(sight.undone_since[0], handlers, port, host)
-        if (suspect := watches.older_step_to_check(sight.undone_since, seen)) is not None:
-            await port.say(suspect.run_id, CheckRequested(step=suspect.step, by="The ledger"), host.waits)
-        if watches.shows_another_state(command, sight.undone_since[0], seen):
+    if sight.has_older_reversed_since:
+        oldest = sight.oldest_reversed_since
+        seen = None if oldest is None else await _read_for(oldest, handlers, port, host)
+        if (suspect := watches.older_step_to_check(seen)) is not None:
+            await port.ask(CheckOnOlder(*about, newest=suspect == "newest"), host.waits)
+        if oldest is not None and watches.shows_another_state(command, oldest, seen):
             after_undo_of = None
     return confirmation(command, reading, looked=True, after_undo_of=after_undo_of)
 

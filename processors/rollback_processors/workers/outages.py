@@ -5,12 +5,12 @@ import threading
 from collections.abc import Sequence
 
 from rollback_processors.core.outage import Outage
-from rollback_processors.store.queries import Need
 from rollback_processors.workers.job import Answer, Job
 from rollback_producers.clock import Clock
 from rollback_schemas.commands import Command
 from rollback_schemas.events import UndoReported
 from rollback_schemas.limits import clip, step_id
+from rollback_schemas.questions import Need
 from rollback_schemas.vocabulary import CommandKind, Purpose, UndoOutcome
 
 logger = logging.getLogger("rollback_ledger")

@@ -4,12 +4,12 @@ from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
-from rollback_processors.resources import Resources
 from rollback_producers.action import Action
 from rollback_producers.site import Site
 from rollback_producers.waiting import Waits
 from rollback_schemas.base import Payload
 from rollback_schemas.commands import Command
+from rollback_schemas.questions import Answer, Question
 
 
 class Abandoned(BaseException):
@@ -46,7 +46,7 @@ class Port(Protocol):
     def outage_holding(self, command: Command) -> str | None:
         """Why no handler may be called now, if none may."""
 
-    async def caught_up(self, waits: Waits) -> Resources: ...
+    async def ask(self, question: Question[Answer], waits: Waits) -> Answer: ...
 
     async def say(self, run_id: str, data: Payload, waits: Waits) -> bool:
         """Whether it counted."""

@@ -9,18 +9,18 @@ from contextlib import suppress
 from functools import partial
 from time import monotonic
 
-from rollback_processors.backend import Backend
 from rollback_processors.core.run.state import NEVER
 from rollback_processors.workers.fitting import Fitting
 from rollback_processors.workers.hosts import OnLoop, OnThread, Running
 from rollback_processors.workers.job import Answer
 from rollback_processors.workers.ports import Abandoned
 from rollback_processors.workers.readings import without_values
+from rollback_producers.authors import Author
 from rollback_producers.catalog import Catalog
-from rollback_producers.journal import Author, Receipt
+from rollback_producers.ports import Log, Receipt
 from rollback_producers.site import Site
 from rollback_producers.threads import HandlerThreads
-from rollback_producers.waiting import Blocking, Suspending
+from rollback_producers.waiting import Blocking, Suspending, complete
 from rollback_schemas.commands import Command
 from rollback_schemas.envelope import Event
 from rollback_schemas.errors import InvalidInput, LedgerError
@@ -38,7 +38,7 @@ class Worker(Fitting):
     def __init__(
         self,
         catalog: Catalog,
-        backend: Backend,
+        log: Log,
         author: Author,
         site: Site,
         threads: HandlerThreads,
@@ -46,7 +46,7 @@ class Worker(Fitting):
         kinds: Iterable[str] = tuple(CommandKind),
         lease: float = 30,
     ) -> None:
-        super().__init__(catalog, backend, author, site, kinds=kinds, lease=lease)
+        super().__init__(catalog, log, author, site, kinds=kinds, lease=lease)
         self._threads = threads
         self._blocking = Blocking(author.clock, threads)
         self._suspending = Suspending(author.clock, threads)
@@ -54,18 +54,18 @@ class Worker(Fitting):
         self._running: set[Running] = set()
         self._load: Counter[str] = Counter()
         self._stopped = threading.Event()
+        self._is_offering = False
         self._supervisor = threading.Thread(target=self._supervise, name="rollback-ledger-worker", daemon=True)
 
     def open(self) -> None:
         # Wait for these, so that a `wait` right after start-up does not see a case that is about to be retried.
-        self._backend.sync()
-        wait([self._backend.append(offer) for offer in self.offers()])
+        wait([self._log.append(offer) for offer in complete(self.offers(self._blocking))])
         self._supervisor.start()
-        self._backend.serve(self)
+        self._log.serve(self)
 
     def close(self, timeout: float) -> None:
         """Take no more commands, and give the running ones `timeout` seconds. The rest are issued again."""
-        self._backend.stop_serving(self)
+        self._log.stop_serving(self)
         with self._lock:
             self._lock.wait_for(lambda: not self._running, timeout)
             for running in self._running:
@@ -118,7 +118,7 @@ class Worker(Fitting):
     def _send(self, running: Running, answer: Event) -> None:
         running.resend_at = NEVER
         try:
-            self._backend.append(answer).add_done_callback(partial(self._sent, running))
+            self._log.append(answer).add_done_callback(partial(self._sent, running))
         except LedgerError as error:
             if isinstance(error, InvalidInput):  # What it read is nested too deeply for an event.
                 running.answer = answer.model_copy(update={"data": without_values(answer.data)})
@@ -144,12 +144,18 @@ class Worker(Fitting):
                 jobs = list(self._running)
             for running in jobs:
                 self._look_after(running, now)
-            if now >= offer_at or self._outages.has_ended:
-                offer_at = now + _OFFER_SECONDS
-                # The log reports its own faults, and the next round tries again.
-                with suppress(LedgerError):
-                    for offer in self.offers():
-                        self._backend.append(offer)
+            if (now >= offer_at or self._outages.has_ended) and not self._is_offering:
+                offer_at, self._is_offering = now + _OFFER_SECONDS, True
+                self._threads.start(self._offer)  # It may wait for a server, and claims must be renewed meanwhile.
+
+    def _offer(self) -> None:
+        try:
+            # The log reports its own faults, and the next round tries again.
+            with suppress(LedgerError):
+                for offer in complete(self.offers(self._blocking)):
+                    self._log.append(offer)
+        finally:
+            self._is_offering = False
 
     def _look_after(self, running: Running, now: float) -> None:
         command = running.job.command
@@ -163,7 +169,7 @@ class Worker(Fitting):
         elif now >= running.renew_at:
             running.renew_at = now + self.lease / 3
             with suppress(LedgerError):
-                self._backend.append(self.claim(command)).add_done_callback(partial(self._renewed, running, now))
+                self._log.append(self.claim(command)).add_done_callback(partial(self._renewed, running, now))
 
     def _renewed(self, running: Running, asked_at: float, future: Future[Receipt]) -> None:
         if future.exception() is None and not self._stopped.is_set():

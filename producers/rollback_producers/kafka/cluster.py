@@ -1,18 +1,23 @@
 """A ledger's place on Kafka: its brokers, its topics, and clients that are configured for them."""
 
-import logging
 import re
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer
+from kafka import KafkaAdminClient, KafkaProducer
 from kafka import errors as kafka_errors
 from kafka.net.compat import KafkaNetClient
 
 from rollback_producers.errors import LedgerUnavailable
+from rollback_producers.kafka.client_logs import CLIENT_ID, quieten_our_clients
+from rollback_producers.kafka.connections import watched_network
+from rollback_producers.kafka.consumer import FETCH_WAIT_MS, Consumer
+from rollback_producers.kafka.login import Login
+from rollback_producers.kafka.outages import BrokersAway
 from rollback_producers.kafka.settings import PREFIX, KafkaSettings
+from rollback_producers.kafka.tokens import TokenUnavailable
 from rollback_schemas.errors import InvalidInput
 from rollback_schemas.topics import Topics
 
@@ -27,7 +32,6 @@ _TOPIC_PREFIX = re.compile(r"[\w.-]{1,200}", re.ASCII)
 _FORM = "Use kafka://HOST:PORT, or kafka://HOST:PORT,HOST:PORT/PREFIX for several brokers and a topic prefix."
 _LONGEST_REQUEST_SECONDS = 10.0
 _SECONDS_BETWEEN_TRIES = 0.1
-_WIRE_LOGGERS = ("kafka.net.connection", "kafka.protocol.parser", "aiokafka.conn")
 
 
 class Cluster:
@@ -43,26 +47,13 @@ class Cluster:
         if not _TOPIC_PREFIX.fullmatch(prefix):
             raise InvalidInput(f"The topic prefix {prefix!r} must be 1 to 200 letters, digits, '.', '_' or '-'.")
         self._brokers = [_parse_broker(broker.strip()) for broker in brokers.split(",")]
-        self._login_tried = False
+        self._was_let_in = False
         self.settings = settings
+        self.login = Login(settings)
         self.topics = Topics(prefix)
         self.servers = [f"{host}:{port}" for host, port in self._brokers]
         is_implied = prefix == settings.topic_prefix == Topics().prefix
         self.url = f"kafka://{','.join(self.servers)}" + ("" if is_implied else f"/{prefix}")
-
-    def security(self) -> dict[str, Any]:
-        """Options that kafka-python and aiokafka both take."""
-        settings = self.settings
-        options: dict[str, Any] = {"security_protocol": settings.security_protocol}
-        if settings.uses_tls:
-            options["ssl_context"] = settings.tls_context()
-        if settings.sasl_password is not None:
-            options["sasl_mechanism"] = settings.sasl_mechanism
-            options["sasl_plain_username"] = settings.sasl_username
-            options["sasl_plain_password"] = _Password(settings.sasl_password.get_secret_value())
-            for name in _WIRE_LOGGERS:
-                logging.getLogger(name).addFilter(_is_not_a_wire_dump)
-        return options
 
     def admin(self) -> KafkaAdminClient:
         return self._connect(KafkaAdminClient)
@@ -81,7 +72,7 @@ class Cluster:
             metrics_enabled=False,
         )
 
-    def consumer(self, group: str | None = None, **options: Any) -> KafkaConsumer:
+    def consumer(self, group: str | None = None, **options: Any) -> Consumer:
         """It commits only when told to. `options` go to kafka-python."""
         session_ms = _ms(self.settings.session_timeout)
         defaults = {
@@ -90,11 +81,11 @@ class Cluster:
             "auto_offset_reset": "earliest",
             "session_timeout_ms": session_ms,
             "heartbeat_interval_ms": min(1_000, session_ms // 6),
-            "fetch_max_wait_ms": 400,
+            "fetch_max_wait_ms": FETCH_WAIT_MS,
             "allow_auto_create_topics": False,
             "metrics_enabled": False,
         }
-        return self._connect(_Consumer, **defaults | options)
+        return self._connect(Consumer, **defaults | options)
 
     def ask(self, question: Callable[[], T]) -> T:
         """Make a request, and again while the brokers are away, for up to the timeout."""
@@ -111,46 +102,50 @@ class Cluster:
         """Turn a client's error into one that names the cause and the remedy."""
         if isinstance(error, LedgerUnavailable):
             return error
-        if isinstance(error, kafka_errors.SaslAuthenticationFailedError | kafka_errors.UnsupportedSaslMechanismError):
+        kind = type(error).__name__.removesuffix("Error")  # Either client's.
+        if kind in ("SaslAuthenticationFailed", "UnsupportedSaslMechanism", "IllegalSaslState"):
+            return LedgerUnavailable(f"Kafka at {self.url} refused {self.login.refusal(error)}")
+        if kind.endswith("AuthorizationFailed"):
             return LedgerUnavailable(
-                f"Kafka at {self.url} refused the {self.settings.sasl_mechanism} login of "
-                f"{self.settings.sasl_username!r}. Check {PREFIX}SASL_USERNAME, _PASSWORD and _MECHANISM."
+                f"Kafka at {self.url} denied access ({error}). Grant this user the ACLs of its role, which "
+                f"docs/kafka-security.md lists, on the topics and groups that begin with {self.topics.prefix}."
             )
-        if "AuthorizationFailed" in type(error).__name__:  # Either client's.
+        if kind == "InvalidSessionTimeout":
             return LedgerUnavailable(
-                f"Kafka at {self.url} denied access ({error}). Grant this user the topics and consumer groups "
-                f"whose names begin with {self.topics.prefix}."
+                f"Kafka at {self.url} refused a session timeout of {self.settings.session_timeout:g} s. Set "
+                f"{PREFIX}SESSION_TIMEOUT, in seconds, between the brokers' group.min.session.timeout.ms and "
+                "group.max.session.timeout.ms, which are 6 s and 1800 s by default."
             )
         if is_passing(error):
             return self.silence(f" ({type(error).__name__})")
         return LedgerUnavailable(f"Kafka at {self.url} failed: {error!r}. {self._see_doctor()}")
 
-    def silence(self, detail: str = "") -> LedgerUnavailable:
+    def silence(self, detail: str = "") -> BrokersAway:
         timeout = self.settings.timeout
-        return LedgerUnavailable(
-            f"Kafka at {self.url} did not answer within {timeout:g} s{detail}. {self._see_doctor()}"
-        )
+        return BrokersAway(f"Kafka at {self.url} did not answer within {timeout:g} s{detail}. {self._see_doctor()}")
 
     def _see_doctor(self) -> str:
         return f"Check the brokers with `rollback-ledger doctor --url {self.url}`."
 
-    def _connect(self, kind: Callable[..., Any], **options: Any) -> Any:
-        self._try_login_once()
+    def _connect(self, kind: Callable[..., T], **options: Any) -> T:
+        quieten_our_clients()
+        if (self.settings.uses_sasl or self.settings.uses_tls) and not self._was_let_in:
+            self._try_connecting()
         networks: list[KafkaNetClient] = []
 
         def network(**configuration: Any) -> KafkaNetClient:
-            networks.append(KafkaNetClient(**configuration))
+            networks.append(watched_network(self._describe_lost, **configuration))
             return networks[-1]
 
         try:
             return kind(
                 bootstrap_servers=self.servers,
-                client_id="rollback-ledger",
+                client_id=CLIENT_ID,
                 bootstrap_timeout_ms=_ms(min(self.settings.timeout, _LONGEST_REQUEST_SECONDS)),
                 request_timeout_ms=_ms(min(self.settings.timeout / 2, _LONGEST_REQUEST_SECONDS)),
                 reconnect_backoff_max_ms=500,
                 kafka_client=network,
-                **self.security() | options,
+                **self.login.options() | options,
             )
         except kafka_errors.KafkaError as error:
             # A client that fails to start leaves its thread and sockets behind.
@@ -159,46 +154,41 @@ class Cluster:
                     abandoned.close()
             if not is_passing(error):
                 raise self.explain(error) from None
-            raise LedgerUnavailable(f"Cannot reach Kafka at {self.url}: {self._diagnose()}") from None
+            raise BrokersAway(self._cannot_reach(self._try_connecting())) from None
 
-    def _diagnose(self) -> str:
+    def _try_connecting(self) -> Exception | None:
+        """Raises what waiting would not mend, and returns any other error."""
         from rollback_producers.kafka import diagnosis
 
-        error = diagnosis.try_connecting(*self._brokers[0], self.security())
-        return diagnosis.describe(error, self.settings.security_protocol)
+        if self.login.tokens is not None:
+            self.login.tokens.current()
+        error = diagnosis.try_connecting(self._brokers, self.login.options(for_aiokafka=True))
+        if error is not None and diagnosis.is_refused_login(error):
+            raise self.explain(error)
+        if diagnosis.is_refused_handshake(error):
+            raise LedgerUnavailable(self._cannot_reach(error))
+        self._was_let_in = error is None
+        return error
 
-    def _try_login_once(self) -> None:
-        if self.settings.uses_sasl and not self._login_tried:
-            from rollback_producers.kafka import diagnosis
+    def _cannot_reach(self, error: Exception | None) -> str:
+        from rollback_producers.kafka import diagnosis
 
-            if diagnosis.is_refused_login(diagnosis.try_connecting(*self._brokers[0], self.security())):
-                raise self.explain(kafka_errors.SaslAuthenticationFailedError())
-            self._login_tried = True
+        return f"Cannot reach Kafka at {self.url}: {diagnosis.describe(error, self.settings.security_protocol)}"
+
+    def _describe_lost(self, error: BaseException | None, was_accepted: bool) -> str:
+        """Of a connection that a client failed to make after it had started."""
+        if error is not None and isinstance(error.__cause__, TokenUnavailable):
+            return str(error.__cause__)
+        if not (was_accepted and self.settings.uses_sasl):
+            return f"{str(error).rstrip('.')}."
+        if self.login.tokens is not None:
+            self.login.tokens.doubt()
+        return f"it broke off, so it has stopped or has refused {self.login.refusal()}"
 
 
 def is_passing(error: BaseException) -> bool:
-    """Whether trying again may help."""
-    return isinstance(error, kafka_errors.RetriableError | kafka_errors.KafkaTimeoutError)
-
-
-class _Consumer(KafkaConsumer):  # type: ignore[misc]
-    def poll(self, *arguments: Any, **options: Any) -> Any:
-        # A join that new metadata set off, and that outlasted its poll, would be forgotten: no partitions, for good.
-        if self._coordinator.rejoining:
-            self._coordinator.request_rejoin()
-        return super().poll(*arguments, **options)
-
-
-class _Password(str):
-    """kafka-python logs its whole configuration."""
-
-    def __repr__(self) -> str:
-        return "'********'"
-
-
-def _is_not_a_wire_dump(record: logging.LogRecord) -> bool:
-    """At DEBUG the clients log each request's bytes, the login's among them."""
-    return record.levelno > logging.DEBUG
+    """Whether trying again may help. An unknown broker is a leader that has died, and has no successor yet."""
+    return isinstance(error, kafka_errors.RetriableError | kafka_errors.UnknownBrokerIdError | BrokersAway)
 
 
 def _parse_broker(text: str) -> tuple[str, int]:

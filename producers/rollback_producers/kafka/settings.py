@@ -1,6 +1,7 @@
 """Settings that come from `ROLLBACK_LEDGER_KAFKA_*` environment variables."""
 
 import os
+import re
 import ssl
 from pathlib import Path
 from typing import Literal, Self
@@ -30,9 +31,11 @@ class KafkaSettings(BaseSettings):
     """Seconds until a dead processor's or worker's partitions go to another."""
 
     security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = "PLAINTEXT"
-    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = "PLAIN"
+    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"] = "PLAIN"
     sasl_username: str | None = None
     sasl_password: SecretStr | None = None
+    sasl_token_provider: str | None = None
+    """MODULE:FUNCTION, which returns a token for OAUTHBEARER, or a token and its expiry."""
     ssl_ca_file: Path | None = None
     ssl_cert_file: Path | None = None
     ssl_key_file: Path | None = None
@@ -84,11 +87,22 @@ class KafkaSettings(BaseSettings):
     def _check_security(self) -> None:
         """A setting that would be ignored is refused: whoever gave it believes that the connection is protected."""
         protocol = f"{PREFIX}SECURITY_PROTOCOL is {self.security_protocol}"
-        if self.uses_sasl and not (self.sasl_username and self.sasl_password):
+        if self.sasl_token_provider or (self.uses_sasl and self.sasl_mechanism == "OAUTHBEARER"):
+            self._check_token_login()
+        elif self.uses_sasl and not (self.sasl_username and self.sasl_password):
             raise InvalidInput(f"{protocol}, so set {PREFIX}SASL_USERNAME and {PREFIX}SASL_PASSWORD.")
-        if not self.uses_sasl and (self.sasl_username or self.sasl_password):
+        if not self.uses_sasl and (self.sasl_username or self.sasl_password or self.sasl_token_provider):
             raise InvalidInput(f"A SASL login is set, but {protocol}. Use SASL_SSL or SASL_PLAINTEXT.")
         if not self.uses_tls and (self.ssl_ca_file or self.ssl_cert_file or self.ssl_key_file):
             raise InvalidInput(f"A TLS file is set, but {protocol}. Use SSL or SASL_SSL.")
         if self.ssl_key_file and not self.ssl_cert_file:
             raise InvalidInput(f"{PREFIX}SSL_KEY_FILE is set, so set {PREFIX}SSL_CERT_FILE too.")
+
+    def _check_token_login(self) -> None:
+        if self.sasl_mechanism != "OAUTHBEARER":
+            raise InvalidInput(f"{PREFIX}SASL_TOKEN_PROVIDER is set, so set {PREFIX}SASL_MECHANISM to OAUTHBEARER.")
+        # The value is not repeated, since it may be a token.
+        if not re.fullmatch(r"[\w.]+:[\w.]+", self.sasl_token_provider or ""):
+            raise InvalidInput(f"For OAUTHBEARER, set {PREFIX}SASL_TOKEN_PROVIDER to MODULE:FUNCTION.")
+        if self.sasl_username or self.sasl_password:
+            raise InvalidInput(f"OAUTHBEARER would ignore {PREFIX}SASL_USERNAME and _PASSWORD. Unset them.")

@@ -1,6 +1,7 @@
 """Names for the classes of recorded values. A name finds only a class of data that is loaded: nothing is imported."""
 
 import ipaddress
+import os
 import re
 import threading
 from collections import Counter, OrderedDict, defaultdict, deque
@@ -36,6 +37,7 @@ _MAIN = "__main__"
 
 _named: WeakValueDictionary[str, type] = WeakValueDictionary()
 _naming = threading.Lock()
+os.register_at_fork(before=_naming.acquire, after_in_parent=_naming.release, after_in_child=_naming.release)
 
 
 def is_standard(kind: type) -> bool:

@@ -3,12 +3,12 @@
 import copy
 from contextlib import suppress
 from enum import Enum, auto
-from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
+from rollback_producers.forks import cached_property
 from rollback_producers.values.losses import Losses, is_plainly_the_same
 from rollback_producers.values.mending import Note, mend
 from rollback_producers.values.plain import SCALARS, Adapter, Preparation, adapter_for, untagged

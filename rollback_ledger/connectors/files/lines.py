@@ -11,10 +11,10 @@ from rollback_ledger.connectors.files import attributes, scanning
 from rollback_ledger.connectors.files.cutting import finish_cut, plan_cut
 from rollback_ledger.connectors.files.entries import in_its_folder
 from rollback_ledger.connectors.files.errors import explaining, refusing
-from rollback_ledger.connectors.files.line_format import format_for
-from rollback_ledger.connectors.files.line_index import Line, LineIndex, Version, open_index
+from rollback_ledger.connectors.files.line_format import LineFormat, format_for
 from rollback_ledger.connectors.files.locks import name_lock, open_exclusive
 from rollback_ledger.connectors.files.notes import Note, open_note, write_note
+from rollback_processors.storage.line_index import Line, LineIndex, Version, open_index
 from rollback_producers import disk
 from rollback_producers.errors import Conflict
 from rollback_producers.site import sync_directory
@@ -215,7 +215,7 @@ class LineFile:
                 return carried
 
         # The file has been edited, so only a line that has never had an equal can be recognised.
-        form = line.form
+        form = _format_of(line)
         starts = list(islice(scanning.copies(descriptor, form.encode(line.text), form), 2))
         if not starts:
             raise self._conflict("someone else has edited, moved or removed the line")
@@ -228,7 +228,8 @@ class LineFile:
         return found
 
     def _plan_removal(self, descriptor: int, line: Line, current: Version) -> None:
-        text, ending = line.form.encode(line.text), line.form.encode(line.form.ending)
+        form = _format_of(line)
+        text, ending = form.encode(line.text), form.encode(form.ending)
         start, end = line.start, line.start + len(text)
         if os.pread(descriptor, len(text), start) != text:
             raise self._conflict("something that does not take the lock is writing to the file")
@@ -274,4 +275,8 @@ class LineFile:
 
 
 def _data_of(facts: dict[str, Any]) -> bytes:
-    return Line(*facts["line"]).form.encode(facts["data"])
+    return _format_of(Line(*facts["line"])).encode(facts["data"])
+
+
+def _format_of(line: Line) -> LineFormat:
+    return LineFormat(line.encoding, "\r\n" if line.text.endswith("\r\n") else line.text[-1])

@@ -1,16 +1,16 @@
 """Which snapshots a ledger can spare."""
 
 import time
+from functools import lru_cache
 from typing import NamedTuple
 
-from rollback_processors.backend import Backend
-from rollback_processors.core import RunState
+from rollback_ledger.client import Client
+from rollback_producers.errors import UnknownRun
 from rollback_producers.site import Site
 from rollback_producers.snapshots import Holder, Snapshots, Tally
 from rollback_schemas.limits import split_step_id
+from rollback_schemas.questions import KeysOfFinished, StatusOf
 from rollback_schemas.vocabulary import RunStatus
-
-_FINISHED = (RunStatus.COMPLETED, RunStatus.ROLLED_BACK, RunStatus.RESOLVED)
 
 
 class Pruned(NamedTuple):
@@ -18,26 +18,23 @@ class Pruned(NamedTuple):
     kept: Tally
 
 
-def prune(backend: Backend, site: Site, *, older_than: float = 0, dry_run: bool = False) -> Pruned:
+def prune(client: Client, site: Site, *, older_than: float = 0, dry_run: bool = False) -> Pruned:
     """Delete the snapshots of this ledger's finished runs. Those of runs that it does not know are kept."""
     newest = time.time() - older_than
-    folded: dict[str, RunState] = {}
+
+    @lru_cache(maxsize=100)
+    def keys_of(run_id: str, status: RunStatus) -> dict[int, str | None]:
+        return client.ask(KeysOfFinished(run_id))
 
     def may_go(holder: Holder) -> bool:
         run_id, number = split_step_id(holder.step_id)
-        # The status is read afresh each time, since a rollback may be asked for while we work.
-        backend.sync()
-        status = backend.queries.status(run_id)
-        if holder.since > newest or status not in _FINISHED:
+        if holder.since > newest:
             return False
-        run = folded.get(run_id)
-        if run is None or run.status is not status:
-            if len(folded) > 100:
-                folded.clear()
-            run = folded[run_id] = backend.queries.state(run_id)
-        step = run.steps.get(number)
-        ours = step is not None and step.intent.idempotency_key == holder.idempotency_key
-        # A verdict that is still watched can be withdrawn, and then the undo is needed again.
-        return ours and run.status in _FINISHED and not (run.importing or run.sets.active or run.sets.in_flight)
+        try:
+            # The status is read afresh each time, since a rollback may be asked for while we work.
+            keys = keys_of(run_id, client.ask(StatusOf(run_id)))
+        except UnknownRun:
+            return False
+        return number in keys and keys[number] == holder.idempotency_key
 
     return Pruned(*Snapshots(site).prune(may_go, dry_run=dry_run))

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from rollback_ledger.connectors.files.line_format import LineFormat
-from rollback_ledger.connectors.files.line_index import Version
+from rollback_processors.storage.line_index import Version
 from rollback_producers import disk
 
 _CONTEXT_BYTES = 1024

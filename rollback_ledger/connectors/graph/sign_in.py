@@ -5,6 +5,7 @@ from typing import Any, Protocol
 from urllib.parse import quote
 
 from rollback_ledger.connectors.graph.errors import GraphError
+from rollback_producers.forks import in_each_process
 
 _TIMEOUT_SECONDS = 15
 
@@ -42,6 +43,9 @@ class AppSignIn:
             "timeout": _TIMEOUT_SECONDS,
             **msal_options,
         }
+        in_each_process(self, AppSignIn._start_signed_out)
+
+    def _start_signed_out(self) -> None:
         self._app: Any = None
         self._lock = threading.Lock()
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 from rollback_ledger.connectors.graph.errors import GraphError
 from rollback_ledger.connectors.graph.fields import field
 from rollback_ledger.connectors.graph.transport import Transport
+from rollback_producers.forks import in_each_process
 
 T = TypeVar("T")
 
@@ -44,9 +45,12 @@ class Tenant:
         self.collection_of = lru_cache(maxsize=10_000)(self._collection_of)
         self.group = lru_cache(maxsize=10_000)(self._group)
         self._settle = settle
+        self._writes: dict[str, tuple[float, Any]] = {}
+        in_each_process(self, Tenant._hold_nothing)
+
+    def _hold_nothing(self) -> None:
         self._mutex = threading.Lock()
         self._locks: dict[str, threading.Lock] = {}
-        self._writes: dict[str, tuple[float, Any]] = {}
 
     def lock(self, name: str) -> threading.Lock:
         with self._mutex:

@@ -15,6 +15,7 @@ import httpx
 
 from rollback_ledger.connectors.graph.errors import GraphError
 from rollback_ledger.connectors.graph.sign_in import SignIn
+from rollback_producers.forks import in_each_process
 from rollback_schemas.errors import InvalidInput
 
 PATIENCE_SECONDS = 10.0
@@ -41,9 +42,13 @@ class Transport:
         self._beta_url = str(httpx.URL(self.base_url).join("beta"))
         self._scope = str(self._base.join("/.default"))
         self._sign_in = sign_in
+        self._quiet_until = 0.0
+        in_each_process(self, Transport._start_unconnected)
+
+    def _start_unconnected(self) -> None:
+        """On its parent's connection, a child could get the answer to the parent's read."""
         self._lock = threading.Lock()
         self._client: httpx.Client | None = None
-        self._quiet_until = 0.0
 
     def get(self, path: str) -> dict[str, Any]:
         return self._read(self.base_url + path)

@@ -8,12 +8,12 @@ import subprocess
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property
 from typing import Any, BinaryIO, cast
 
 from rollback_ledger.integrations.mcp import wire
 from rollback_ledger.integrations.mcp.wire import Message
 from rollback_ledger.tools.json_schema import table
+from rollback_producers.forks import cached_property
 from rollback_schemas.errors import InvalidInput, LedgerError
 
 logger = logging.getLogger("rollback_ledger")
@@ -32,10 +32,12 @@ class ServerGone(LedgerError):
 
 class Upstream:
     def __init__(self, command: list[str]) -> None:
+        # With a worker's token, the server whose tools are being judged could confirm their undos.
+        environment = {name: value for name, value in os.environ.items() if name.upper() != "ROLLBACK_LEDGER_TOKEN"}
         try:
             # Clients signal the proxy's whole process group, and the server is still needed then.
             self._process = subprocess.Popen(
-                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
+                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True, env=environment
             )
         except (OSError, ValueError) as error:
             raise InvalidInput(f"Cannot start the MCP server {command[0]!r}: {error}. Check the command.") from None

@@ -26,7 +26,6 @@ PUBLISHERS: dict[type[Payload], Role] = {
 
 def admit(body: bytes, caller: Caller) -> Event:
     """Read an event, or say why this caller cannot publish it."""
-    body = body.removeprefix(b"\xef\xbb\xbf")
     event = decode(body)
     if event.type not in PAYLOADS:
         raise InvalidInput(f"type: it must be one of {', '.join(payload.TYPE for payload in PUBLISHERS)}.")

@@ -6,11 +6,30 @@ from fastapi import FastAPI
 from fastapi.openapi.utils import get_openapi
 from pydantic.json_schema import models_json_schema
 
+from rollback_ledger.server.api.binary_mode import REQUIRED_ATTRIBUTES
 from rollback_ledger.server.api.intake import PUBLISHERS
-from rollback_schemas.envelope import SCHEMA_VERSION, Event
+from rollback_schemas.envelope import CONTENT_TYPE, SCHEMA_VERSION, Event
 
 _REFERENCE = "#/components/schemas/{model}"
 _SUMMARY = "Record what agents do, answer probes, read runs and work the compensation queue."
+_EVENT = {"$ref": _REFERENCE.format(model="PublishedEvent")}
+_DATA = {"$ref": _REFERENCE.format(model="PublishedData")}
+
+EVENT_REQUEST = {
+    "parameters": [
+        {
+            "name": f"ce-{attribute}",
+            "in": "header",
+            "required": False,
+            "schema": {"type": "string", "description": f"For binary mode: the `{attribute}`, percent-encoded."},
+        }
+        for attribute in REQUIRED_ATTRIBUTES
+    ],
+    "requestBody": {
+        "required": True,
+        "content": {"application/json": {"schema": {"anyOf": [_EVENT, _DATA]}}, CONTENT_TYPE: {"schema": _EVENT}},
+    },
+}
 
 
 def openapi_of(app: FastAPI) -> dict[str, Any]:
@@ -46,5 +65,9 @@ def _event_schemas() -> dict[str, Any]:
         "description": "A CloudEvent 1.0 in structured JSON.",
         "oneOf": [{"$ref": reference} for reference in choices.values()],
         "discriminator": {"propertyName": "type", "mapping": choices},
+    }
+    schemas["PublishedData"] = {
+        "description": "The `data` of a CloudEvent in binary mode. `ce-type` says which.",
+        "anyOf": [{"$ref": _REFERENCE.format(model=payload.__name__)} for payload in PUBLISHERS],
     }
     return schemas

@@ -3,12 +3,13 @@
 from typing import Annotated, Any
 from urllib.parse import unquote
 
-from fastapi import Depends, HTTPException, Path
-from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from fastapi import Depends, Path, Request
+from fastapi.security import HTTPBearer
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from rollback_ledger.server.access import READERS, Caller
-from rollback_ledger.server.services import Services, Shared
+from rollback_ledger.server.ledger_view import LedgerView
+from rollback_ledger.server.services import Shared
 from rollback_ledger.server.tokens import Role
 
 
@@ -27,11 +28,12 @@ PROBLEMS: dict[int | str, dict[str, Any]] = {
     for status, description in {
         400: "The body cannot be read.",
         401: "The token is missing or unknown.",
-        403: "The token's role does not allow this.",
-        404: "There is no such run, step or case.",
+        403: "The token's role or apps do not allow this.",
+        404: "There is no such run, step or case among the token's apps.",
         409: "It does not fit the present state, or lost a race.",
         413: "The body is larger than 256 KiB.",
         422: "A field is wrong.",
+        429: "The token is over its rate limit, and nothing was done. `Retry-After` says how long to wait.",
         503: "The log cannot be reached. A write may or may not have been recorded.",
     }.items()
 }
@@ -40,22 +42,25 @@ _BEARER = HTTPBearer(auto_error=False, scheme_name="token", description="Needed 
 
 
 def _caller_with(*roles: Role) -> Any:
-    async def identify(
-        services: Shared, credentials: Annotated[HTTPAuthorizationCredentials | None, Depends(_BEARER)]
-    ) -> Caller:
-        caller = services.access.caller(credentials.credentials if credentials else None)
-        if caller is None:
-            problem = "that token is not known" if credentials else "send `Bearer` and a token"
-            raise HTTPException(401, f"Authorization: {problem}.", {"WWW-Authenticate": "Bearer"})
+    async def identify(request: Request, _documented: Annotated[object, Depends(_BEARER)]) -> Caller:
+        caller: Caller = request.state.caller
         caller.require(roles)
         return caller
 
     return Depends(identify)
 
 
-def _caught_up(services: Shared) -> Services:
-    services.backend.sync()
-    return services
+async def _view(request: Request, services: Shared) -> LedgerView:
+    return services.view_of(request.state.caller)
+
+
+View = Annotated[LedgerView, Depends(_view)]
+"""The caller's part of the ledger."""
+
+
+def _caught_up(view: View, services: Shared) -> LedgerView:
+    services.log.sync()
+    return view
 
 
 Agent = Annotated[Caller, _caller_with(Role.AGENT)]
@@ -65,7 +70,7 @@ Operator = Annotated[Caller, _caller_with(Role.OPERATOR)]
 Reader = Annotated[Caller, _caller_with(*READERS)]
 ReaderOrAgent = Annotated[Caller, _caller_with(*READERS, Role.AGENT)]
 
-CaughtUp = Annotated[Services, Depends(_caught_up)]
+CaughtUp = Annotated[LedgerView, Depends(_caught_up)]
 """For reads, which show everything that the log held when they began. List it after the caller."""
 
 IdInPath = Annotated[str, AfterValidator(unquote)]

@@ -29,14 +29,15 @@ _DONE: dict[Act, str] = {
 @router.post("/case")
 def act_on_case(
     request: Request,
-    caller: FormOperator,
+    session: FormOperator,
     services: Shared,
     case: FormText,
     act: Annotated[Act, Form()],
     note: FormText = "",
 ) -> Response:
-    work = Casework(services.client, caller.name)
+    work = Casework(services.client, session.caller.name)
     request.state.draft = note = note.replace("\r\n", "\n")
+    session.view.require_step(case)
     match act:
         case "claim":
             work.claim(case)
@@ -54,14 +55,18 @@ def act_on_case(
 
 
 @router.post("/check")
-def check_step(request: Request, caller: FormOperator, services: Shared, step: FormText) -> Response:
-    Casework(services.client, caller.name).check(step)
+def check_step(request: Request, session: FormOperator, services: Shared, step: FormText) -> Response:
+    session.view.require_step(step)
+    Casework(services.client, session.caller.name).check(step)
     return _done(request, f"Asked for a new read of step {step}.", run_link(split_step_id(step)[0]))
 
 
 @router.post("/rollback")
-def roll_back(request: Request, caller: FormOperator, services: Shared, run: FormText, note: FormText = "") -> Response:
-    services.client.rollback(run, by=caller.name, reason=note.replace("\r\n", "\n"))
+def roll_back(
+    request: Request, session: FormOperator, services: Shared, run: FormText, note: FormText = ""
+) -> Response:
+    session.view.require_run(run)
+    services.client.rollback(run, by=session.caller.name, reason=note.replace("\r\n", "\n"))
     return _done(request, f"Asked for a rollback of {run}.", run_link(run))
 
 

@@ -10,15 +10,15 @@ from starlette.responses import Response
 from rollback_ledger.server.api.openapi import openapi_of
 from rollback_ledger.server.comparison import Comparison
 from rollback_ledger.server.console.rendering import render
-from rollback_ledger.server.console.visitors import Visitor
+from rollback_ledger.server.console.visitors import Session, Visitor
 from rollback_ledger.server.histories import History
 from rollback_ledger.server.listings import CaseFilter, Paging, RunFilter
-from rollback_ledger.server.overview import CONFIRM_BOUNDS, held_actions
+from rollback_ledger.server.overview import CONFIRM_BOUNDS
 from rollback_ledger.server.services import SOURCE, Services, Shared
 from rollback_processors.core import StepState, evolve
 from rollback_processors.differences import was_never_seen
 from rollback_processors.preview import preview_of
-from rollback_processors.timeline import Entry
+from rollback_processors.storage.lookups import has_runs
 from rollback_processors.views import case_of, waiting_reason
 from rollback_schemas.cases import Case
 from rollback_schemas.envelope import explain, wrap
@@ -26,6 +26,7 @@ from rollback_schemas.errors import InvalidInput
 from rollback_schemas.events import CaseRetried, CheckRequested, CommandClaimed, CommandIssued
 from rollback_schemas.events.people import StepRequest
 from rollback_schemas.limits import step_id
+from rollback_schemas.listings import Entry
 from rollback_schemas.vocabulary import RunStatus
 
 router = APIRouter()
@@ -37,6 +38,7 @@ _CASES_PER_PAGE = 20
 _STEPS_PER_PAGE = 50
 _ENTRIES_PER_PAGE = 300
 _PATIENCE_SECONDS = 0.5
+_SECONDS_BETWEEN_BLIND_UPDATES = 2
 
 
 class StepView(NamedTuple):
@@ -61,25 +63,30 @@ class Slice(NamedTuple):
 @router.get("/live")
 def live(session: Visitor, services: Shared) -> dict[str, object]:
     """The script asks this often, and fetches its page again only when the position has moved."""
-    return {"position": services.position(), "problem": services.readiness.last_problem()}
+    problem = services.readiness.last_problem()
+    if session.view.apps is not None:
+        # The real position would tell how busy the other apps are.
+        return {"position": int(time.time() // _SECONDS_BETWEEN_BLIND_UPDATES), "problem": problem}
+    return {"position": services.position(), "problem": problem}
 
 
 @router.get("/")
 def queue(request: Request, session: Visitor, services: Shared) -> Response:
     wanted = _filter(request, CaseFilter, limit=_CASES_PER_PAGE)
-    page = services.listings.cases(wanted)
-    steps = [_view(services, *services.histories.of_case(case.id)) for case in page.items]
-    return _page(request, services, "queue.html", wanted=wanted, steps=steps, cursor=page.next)
+    page = session.view.listings.cases(wanted)
+    steps = [_view(services, *session.view.history_of_case(case.id)) for case in page.items]
+    return _page(request, session, services, "queue.html", wanted=wanted, steps=steps, cursor=page.next)
 
 
 @router.get("/case")
 def case(
     request: Request, session: Visitor, services: Shared, id: str, events: _PageNumber = 1, commands: bool = False
 ) -> Response:
-    history, step = services.histories.of_case(id)
+    history, step = session.view.history_of_case(id)
     entries = _entries([entry for entry in history.timeline if entry.step == step.number], events, commands)
     return _page(
         request,
+        session,
         services,
         "case.html",
         run=history.run,
@@ -92,7 +99,15 @@ def case(
 @router.get("/runs")
 def runs(request: Request, session: Visitor, services: Shared) -> Response:
     wanted = _filter(request, RunFilter)
-    return _page(request, services, "runs.html", wanted=wanted, page=services.listings.runs(wanted), statuses=RunStatus)
+    return _page(
+        request,
+        session,
+        services,
+        "runs.html",
+        wanted=wanted,
+        page=session.view.listings.runs(wanted),
+        statuses=RunStatus,
+    )
 
 
 @router.get("/run")
@@ -105,10 +120,11 @@ def run(
     events: _PageNumber = 1,
     commands: bool = False,
 ) -> Response:
-    history = services.histories.of(id)
+    history = session.view.history(id)
     numbers = _slice(sorted(history.run.steps), steps, _STEPS_PER_PAGE)
     return _page(
         request,
+        session,
         services,
         "run.html",
         run=history.run,
@@ -121,25 +137,27 @@ def run(
 
 @router.get("/overview")
 def overview(request: Request, session: Visitor, services: Shared) -> Response:
-    totals = services.overview.get(services.position(), _PATIENCE_SECONDS)
-    held = held_actions(services.backend.queries, services.histories)
-    return _page(request, services, "overview.html", totals=totals, held=held, bounds=CONFIRM_BOUNDS)
+    totals = session.view.overview.get(services.position(), _PATIENCE_SECONDS)
+    held = session.view.held_actions()
+    return _page(request, session, services, "overview.html", totals=totals, held=held, bounds=CONFIRM_BOUNDS)
 
 
 @router.get("/audit")
 def audit(request: Request, session: Visitor, services: Shared) -> Response:
-    return _page(request, services, "audit.html", audit=services.audit.get(services.position(), _PATIENCE_SECONDS))
+    return _page(
+        request, session, services, "audit.html", audit=session.view.audit.get(services.position(), _PATIENCE_SECONDS)
+    )
 
 
 @router.get("/reference")
 def reference(request: Request, session: Visitor, services: Shared) -> Response:
-    return _page(request, services, "reference.html", api=openapi_of(request.app))
+    return _page(request, session, services, "reference.html", api=openapi_of(request.app))
 
 
-def _page(request: Request, services: Services, template: str, **values: object) -> Response:
-    position = services.position()
-    size = services.queue_size.get((position, time.time() // 10), _PATIENCE_SECONDS)
-    return render(request, template, queue_size=size, ledger_is_empty=position == 0, **values)
+def _page(request: Request, session: Session, services: Services, template: str, **values: object) -> Response:
+    size = session.view.queue_size.get((services.position(), time.time() // 10), _PATIENCE_SECONDS)
+    is_empty = session.view.apps is None and not has_runs(services.log.queries)
+    return render(request, template, queue_size=size, ledger_is_empty=is_empty, **values)
 
 
 def _view(services: Services, history: History, step: StepState) -> StepView:

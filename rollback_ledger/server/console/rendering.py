@@ -7,11 +7,13 @@ from datetime import UTC, datetime
 from http import HTTPStatus
 from urllib.parse import urlencode
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, pass_context
+from jinja2.runtime import Context
 from markupsafe import Markup
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
+from rollback_ledger.server.console.form_keys import send_new_key
 from rollback_ledger.server.tokens import Role
 from rollback_schemas.base import utc
 from rollback_schemas.limits import MAX_TEXT_LENGTH, clip
@@ -43,7 +45,9 @@ def render(request: Request, template: str, status: int = 200, /, **values: obje
         "here": here,
         "queue_size": None,
     }
-    return HTMLResponse(_TEMPLATES.get_template(template).render({**shared, **values}), status)
+    response = HTMLResponse(_TEMPLATES.get_template(template).render({**shared, **values}), status)
+    send_new_key(request, response)
+    return response
 
 
 def error_page(request: Request, status: int, detail: str) -> Response:
@@ -85,9 +89,11 @@ def _value(value: object, length: int = _LONGEST_VALUE) -> str:
     return clip(value if isinstance(value, str) and value else json.dumps(value, ensure_ascii=False), length)
 
 
-def _visible(value: object) -> object:
+@pass_context
+def _visible(context: Context, value: object) -> object:
     if isinstance(value, str) and not isinstance(value, Markup):
-        return _CONTROLS.sub(lambda found: printable(found[0]), value.replace("\r\n", "\n"))
+        text = value if context["session"] is None else context["session"].view.masked(value)
+        return _CONTROLS.sub(lambda found: printable(found[0]), text.replace("\r\n", "\n"))
     return value
 
 

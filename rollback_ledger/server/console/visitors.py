@@ -1,28 +1,45 @@
 """Signing in and out, and the checks that every page and form makes."""
 
-import hmac
 import re
+from dataclasses import dataclass
 from typing import Annotated
 from urllib.parse import urlencode
 
 from fastapi import APIRouter, Depends, Form, HTTPException, Request
+from starlette.concurrency import run_in_threadpool
 from starlette.responses import RedirectResponse, Response
 
-from rollback_ledger.server.access import READERS, SESSION_SECONDS, Caller, Session
-from rollback_ledger.server.console.rendering import render, wants_page
-from rollback_ledger.server.services import Shared
+from rollback_ledger.server.access import READERS, Caller
+from rollback_ledger.server.console.form_keys import browsers_key, check_form, set_cookie
+from rollback_ledger.server.console.rendering import error_page, render, wants_page
+from rollback_ledger.server.ledger_view import LedgerView
+from rollback_ledger.server.services import Services, Shared
+from rollback_ledger.server.sessions import SESSION_COOKIE, SESSION_SECONDS, new_cookie
 from rollback_ledger.server.tokens import Role
+from rollback_schemas.errors import LedgerError
 
 router = APIRouter()
 
 FormText = Annotated[str, Form()]
 
-_COOKIE = "rollback_ledger_session"
 _OWN_PAGE = re.compile(r"/[a-z]*(\?[!-~]*)?")
+_NOT_RECORDED = (
+    "This browser is signed out, but the log could not be told. A copy of its cookie would work on other servers "
+    "until it expires, or until the token is revoked."
+)
+
+
+@dataclass(frozen=True)
+class Session:
+    caller: Caller
+    view: LedgerView
+    form_key: str
+    id: str | None
+    """`None` on a server without tokens, where nobody signs in."""
 
 
 async def _session(request: Request, services: Shared) -> Session:
-    session = services.access.session(request.cookies.get(_COOKIE))
+    session = await _find_session(request, services)
     if session is not None:
         request.state.session = session
         return session
@@ -32,51 +49,61 @@ async def _session(request: Request, services: Shared) -> Session:
     raise HTTPException(401, "You are signed out. Sign in, then try again.")
 
 
+async def _find_session(request: Request, services: Services) -> Session | None:
+    caller, visit = services.access.visitor(request.cookies.get(SESSION_COOKIE))
+    if caller is None:
+        return None
+    services.limits.charge(caller)
+    await services.readiness.try_to_catch_up()  # The last form, or a sign-out, may have gone to another server.
+    if visit is None:
+        return Session(caller, services.view_of(caller), browsers_key(request), None)
+    if await run_in_threadpool(services.sign_outs.__contains__, visit.id):
+        return None
+    return Session(caller, services.view_of(caller), visit.form_key, visit.id)
+
+
 Visitor = Annotated[Session, Depends(_session)]
 
 
-async def _operator(session: Visitor, form_key: FormText = "") -> Caller:
-    _check_form(form_key, session.form_key)
+async def _operator(session: Visitor, form_key: FormText = "") -> Session:
+    check_form(form_key, session.form_key)
     session.caller.require([Role.OPERATOR])
-    return session.caller
+    return session
 
 
-FormOperator = Annotated[Caller, Depends(_operator)]
+FormOperator = Annotated[Session, Depends(_operator)]
 
 
 @router.get("/sign-in")
 async def sign_in_page(request: Request, services: Shared, then: str = "/") -> Response:
     if not services.access.has_tokens:
         return RedirectResponse("/", 303)
-    return render(request, "sign_in.html", then=then, key=services.access.sign_in_key, problem=None)
+    return render(request, "sign_in.html", then=then, key=browsers_key(request), problem=None)
 
 
 @router.post("/sign-in")
 async def sign_in(
     request: Request, services: Shared, token: FormText = "", then: FormText = "/", form_key: FormText = ""
 ) -> Response:
-    access = services.access
-    _check_form(form_key, access.sign_in_key)
-    caller = access.caller(token.strip())
+    check_form(form_key, browsers_key(request))
+    caller = services.access.caller(token.strip())
     if caller is None or not caller.may(READERS):
         problem = "That token is not known." if caller is None else "The console needs an operator's or viewer's token."
-        return render(request, "sign_in.html", 403, then=then, key=access.sign_in_key, problem=problem)
+        return render(request, "sign_in.html", 403, then=then, key=form_key, problem=problem)
     response = RedirectResponse(then if _OWN_PAGE.fullmatch(then) else "/", 303)
-    # Behind a proxy that ends TLS, only the browser knows the scheme.
-    secure = request.url.scheme == "https" or request.headers.get("origin", "").startswith("https:")
-    response.set_cookie(_COOKIE, access.sign_in(caller), SESSION_SECONDS, secure=secure, httponly=True, samesite="lax")
+    set_cookie(request, response, SESSION_COOKIE, new_cookie(token.strip()), SESSION_SECONDS)
     return response
 
 
 @router.post("/sign-out")
-async def sign_out(request: Request, session: Visitor, services: Shared, form_key: FormText = "") -> Response:
-    _check_form(form_key, session.form_key)
-    services.access.sign_out(request.cookies.get(_COOKIE))
-    response = RedirectResponse("/sign-in", 303)
-    response.delete_cookie(_COOKIE)
+def sign_out(request: Request, session: Visitor, services: Shared, form_key: FormText = "") -> Response:
+    check_form(form_key, session.form_key)
+    response: Response = RedirectResponse("/sign-in", 303)
+    try:
+        if session.id is not None:
+            services.sign_outs.add(session.id)
+    except LedgerError:
+        request.state.session = None
+        response = error_page(request, 503, _NOT_RECORDED)
+    response.delete_cookie(SESSION_COOKIE)
     return response
-
-
-def _check_form(sent: str, expected: str) -> None:
-    if not hmac.compare_digest(sent.encode(errors="replace"), expected.encode()):
-        raise HTTPException(403, "form_key: the form is from another site, or from before a restart. Reload the page.")

@@ -11,8 +11,8 @@ from tests.support.story import EXTERNAL, FILE, Story
 US = Entrant("quota", "m", 1, settle=0)
 
 
-def use(run_id, turn, stage, wrote_at=0.0, number=1):
-    return Use(run_id, number, turn, stage, 0, None if stage is Stage.HOLDING else wrote_at, None)
+def use(run_id, turn, stage, wrote_at=0.0, number=1, writes=1):
+    return Use(run_id, number, turn, stage, 0, None if stage is Stage.HOLDING else wrote_at, None, writes)
 
 
 @pytest.mark.parametrize(
@@ -31,12 +31,21 @@ def test_a_step_acts_only_if_nothing_came_between_its_read_and_its_intent(since,
     earlier = [use("old", 1, Stage.STANDING)]
     approach = holding.approach(US, earlier)
     assert (approach.blocker, approach.turn) == (None, 2)
-    assert holding.admit(US, approach, [*earlier, use("m", 2, Stage.HOLDING), *since]) is admission
+    assert (
+        holding.admit(US, approach.turn, approach.history, [*earlier, use("m", 2, Stage.HOLDING), *since]) is admission
+    )
 
 
-@pytest.mark.parametrize("now", [use("old", 1, Stage.QUEUED), use("old", 1, Stage.REVERSED, wrote_at=5.0)])
+@pytest.mark.parametrize("now", [use("old", 1, Stage.QUEUED), use("old", 1, Stage.REVERSED, writes=2)])
 def test_a_rollback_that_came_between_them_makes_it_withdraw(now):
-    assert holding.admit(US, holding.approach(US, [use("old", 1, Stage.STANDING)]), [now]) is Admission.WITHDRAW
+    approach = holding.approach(US, [use("old", 1, Stage.STANDING)])
+    assert holding.admit(US, approach.turn, approach.history, [now]) is Admission.WITHDRAW
+
+
+def test_a_step_may_approach_in_one_copy_and_be_admitted_in_another_whose_clock_differs():
+    approach = holding.approach(US, [use("old", 1, Stage.STANDING, wrote_at=5.0)])
+    elsewhere = [use("old", 1, Stage.STANDING, wrote_at=9.0)]
+    assert holding.admit(US, approach.turn, approach.history, elsewhere) is Admission.ACT
 
 
 def on_a_resource(turn=5, outcome="applied"):
@@ -74,6 +83,21 @@ def test_a_late_result_is_a_conflict_once_another_step_has_been_at_the_resource(
     step = story.state.steps[1]
     found = turns.obstruction(use_of(story.state, step), step, [use("other", 6, Stage.REVERSED)], [])
     assert found.outcome == "conflict"
+
+
+@pytest.mark.parametrize(("has_command", "outcome"), [(True, "postponed"), (False, None)])
+def test_a_late_result_waits_for_an_older_undo_only_while_that_may_write(has_command, outcome):
+    late = on_a_resource(outcome=None)
+    late.next_timer()
+    late.finish(1)
+    older = on_a_resource(turn=4)
+    if not has_command:
+        older.undo(1, "skipped", before="unknown")
+    its_step, step = older.state.steps[1], late.state.steps[1]
+    rival = use_of(older.state, its_step)._replace(run_id="other")
+    assert rival.stage is Stage.UNDOING
+    found = turns.obstruction(use_of(late.state, step), step, [turns.as_a_rival(rival, its_step)], [])
+    assert (found and found.outcome) == outcome
 
 
 def test_steps_on_resources_are_undone_in_the_order_in_which_they_began():

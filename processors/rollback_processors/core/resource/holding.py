@@ -6,7 +6,7 @@ in between. Otherwise it withdraws, and begins again with a new read.
 
 from collections.abc import Iterator, Sequence
 
-from rollback_processors.core.resource.uses import ROLLING_BACK, Stage, Use
+from rollback_processors.core.resource.uses import ROLLING_BACK, Stage, Use, fingerprint
 from rollback_schemas.resources import Admission, Approach, Blocker, Entrant
 
 
@@ -21,12 +21,13 @@ def next_turn(uses: Sequence[Use]) -> int:
     return max((use.turn for use in uses), default=0) + 1
 
 
-def admit(entrant: Entrant, approached: Approach, uses: Sequence[Use]) -> Admission:
+def admit(entrant: Entrant, turn: int, history: str, uses: Sequence[Use]) -> Admission:
+    """`turn` and `history` are those of its approach."""
     others = _others(entrant, uses)
-    if _history(others) != approached.history:
+    if _history(others) != history:
         return Admission.WITHDRAW
     rivals = list(_in_the_way(entrant, others))
-    place = (approached.turn, entrant.run_id, entrant.number)
+    place = (turn, entrant.run_id, entrant.number)
     if any(use.stage != Stage.HOLDING or (use.turn, use.run_id, use.number) < place for use in rivals):
         return Admission.WITHDRAW
     # A rival behind us withdraws if it has seen our intent. If it has not, it is acting.
@@ -44,7 +45,11 @@ def may_not_show_yet(use: Use, settle: float, wrote_at: float | None, now: float
         return False
     if use.stage == Stage.REVERSED and use.settle >= settle:
         return False  # Reads have confirmed it for at least that long.
-    return bool(settle) and now < wrote_at + max(settle, use.settle)
+    return bool(settle) and now < shows_at(use, settle, wrote_at)
+
+
+def shows_at(use: Use, settle: float, wrote_at: float) -> float:
+    return wrote_at + max(settle, use.settle)
 
 
 def _others(entrant: Entrant, uses: Sequence[Use]) -> list[Use]:
@@ -59,6 +64,6 @@ def _in_the_way(entrant: Entrant, others: Sequence[Use]) -> Iterator[Use]:
         yield from (use for use in others if use.stage in ROLLING_BACK and use.run_id != entrant.run_id)
 
 
-def _history(others: Sequence[Use]) -> frozenset[tuple[str, int, float | None]]:
+def _history(others: Sequence[Use]) -> str:
     acted = (use for use in others if use.stage not in (Stage.HOLDING, Stage.GONE))
-    return frozenset((use.run_id, use.number, use.wrote_at) for use in acted)
+    return fingerprint((use.run_id, use.number, use.writes, use.wrote_at is None) for use in acted)

@@ -7,7 +7,7 @@ from rollback_processors.core.resource.uses import ROLLING_BACK, Stage, Use
 from rollback_processors.core.run.state import StepState
 from rollback_processors.core.run.undoing import LATE_RESULT
 from rollback_schemas.snapshots import alike
-from rollback_schemas.vocabulary import Method, UndoOutcome
+from rollback_schemas.vocabulary import CommandKind, Method, UndoOutcome
 
 
 class Obstruction(NamedTuple):
@@ -34,6 +34,15 @@ def obstruction(
         reason = "An older step on the same resource has been undone since, and this undo might bring its change back."
         return Obstruction(UndoOutcome.CONFLICT, reason, ours)
     return max(waits, key=lambda wait: wait.by.turn, default=None)
+
+
+def as_a_rival(use: Use, its_step: StepState) -> Use:
+    """An undo with no open command asks for its turn again before it writes, so a late result need not wait for it.
+
+    It must not, either: that undo may be held up, within its run, by one that waits for the late step.
+    """
+    may_write = its_step.command is not None and its_step.command.kind == CommandKind.UNDO
+    return use._replace(stage=Stage.QUEUED) if use.stage == Stage.UNDOING and not may_write else use
 
 
 def last_turn(ours: Use, uses: Sequence[Use]) -> int:

@@ -1,6 +1,8 @@
 """What a step means for the others on its resource."""
 
+from collections.abc import Iterable
 from enum import StrEnum
+from hashlib import blake2b
 from typing import NamedTuple
 
 from rollback_processors.core.run.phases import WaitingForTurn
@@ -42,6 +44,7 @@ class Use(NamedTuple):
     wrote_at: float | None
     undone_after_turn: int | None
     """Set once an undo may have written. Steps up to that turn have had an older state restored beneath them."""
+    writes: int = 0
 
     @property
     def id(self) -> str:
@@ -51,7 +54,13 @@ class Use(NamedTuple):
 def use_of(run: RunState, step: StepState) -> Use:
     undone_after_turn = (step.undone_after_turn or step.intent.turn) if step.calls else None
     stage = stage_of(run, step)
-    return Use(run.id, step.intent.step, step.intent.turn, stage, step.terms.settle, step.wrote_at, undone_after_turn)
+    timing = step.terms.settle, step.wrote_at, undone_after_turn, step.writes
+    return Use(run.id, step.intent.step, step.intent.turn, stage, *timing)
+
+
+def fingerprint(facts: Iterable[tuple[object, ...]]) -> str:
+    """The same from every copy of the log, as long as no fact is a time of arrival. It gives none of them away."""
+    return blake2b("".join(sorted(set(map(repr, facts)))).encode(), digest_size=12).hexdigest()
 
 
 def stage_of(run: RunState, step: StepState) -> Stage:

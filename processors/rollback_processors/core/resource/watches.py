@@ -1,8 +1,9 @@
 """Whether a read of the resource speaks of a given step, or of what others have done there since (rule 9)."""
 
 from collections.abc import Sequence
+from typing import Literal
 
-from rollback_processors.core.resource.uses import ROLLING_BACK, Stage, Use
+from rollback_processors.core.resource.uses import ROLLING_BACK, Stage, Use, fingerprint
 from rollback_schemas.commands import Command
 from rollback_schemas.vocabulary import UNKNOWN, Method, Obstacle, Seen
 
@@ -26,14 +27,20 @@ def newer_step_undone(ours: Use, uses: Sequence[Use]) -> Use | None:
     return next((use for use in uses if use.turn > ours.turn and use.undone_after_turn is not None), None)
 
 
-def older_step_to_check(undone_since: Sequence[Command], oldest_reads: str | None) -> Command | None:
+def history_of_others(ours: Use, uses: Sequence[Use]) -> str:
+    """Differs from a later one if another step that has written has moved on in between."""
+    writers = (use for use in uses if use[:2] != ours[:2] and use.wrote_at is not None)
+    return fingerprint((use.run_id, use.number, str(use.stage), use.writes, use.undone_after_turn) for use in writers)
+
+
+def older_step_to_check(oldest_reads: str | None) -> Literal["oldest", "newest"] | None:
     """A step's undo, landing late, would bring back the change of an older one that is not watched itself.
 
-    `undone_since` runs from the oldest to the newest of those. Each check leads to the next, if it must.
+    The choice is among the older steps that have been reversed since. Each check leads to the next, if it must.
     """
     if oldest_reads in (Seen.REVERSED, UNKNOWN):
         return None
-    return undone_since[-1] if oldest_reads == Seen.CHANGED else undone_since[0]
+    return "newest" if oldest_reads == Seen.CHANGED else "oldest"
 
 
 def shows_another_state(ours: Command, oldest: Command, oldest_reads: str | None) -> bool:

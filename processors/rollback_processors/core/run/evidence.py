@@ -52,14 +52,13 @@ def needs_result(step: StepState, reading: events.Reading) -> bool:
 def after_result(step: StepState, finish: events.StepFinished, at: float) -> StepState:
     """Take in what the agent read after the action."""
     intent = step.intent
-    wrote_at = None if intent.prior == Seen.APPLIED else at
+    step = step.having_written(None if intent.prior == Seen.APPLIED else at)
     if step.agent_went_silent or step.method is not Method.SNAPSHOT:
         # What a frozen agent found on waking may be anyone's work, and an undo would take that for the action's.
-        return replace(step, wrote_at=wrote_at)
+        return step
     seen = finish.seen
     if seen is None and finish.expected:
         seen = Seen.REVERSED if finish.expected == (intent.before,) else Seen.APPLIED
-    step = replace(step, wrote_at=wrote_at)
     if seen == Seen.APPLIED:
         step = replace(step, witnessed=True, after=(*intent.expected, *finish.expected))
     if intent.expected or intent.prior not in (None, Seen.REVERSED):

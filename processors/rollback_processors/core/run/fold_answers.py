@@ -160,7 +160,7 @@ def _after_call(step: StepState, error: str | None, at: float, *, attempted: boo
         attempts=round.attempts + attempted,
         last_error=error,
     )
-    return replace(step, round=round, calls=step.calls + called, wrote_at=at if called else step.wrote_at)
+    return replace(step.having_written(at) if called else step, round=round, calls=step.calls + called)
 
 
 def _after_read(

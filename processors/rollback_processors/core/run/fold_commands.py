@@ -8,7 +8,7 @@ from rollback_processors.core.run.state import NEVER, OpenCommand, Refused, RunS
 from rollback_schemas import events
 from rollback_schemas.envelope import Event
 from rollback_schemas.events.workers import Answer
-from rollback_schemas.vocabulary import CommandKind, Purpose, Reversibility, StepStatus, UndoOutcome, known
+from rollback_schemas.vocabulary import CommandKind, Obstacle, Purpose, Reversibility, StepStatus, UndoOutcome, known
 
 
 def issued(run: RunState, data: events.CommandIssued, event: Event, at: float) -> RunState:
@@ -50,6 +50,10 @@ def undo_reported(run: RunState, data: events.UndoReported, event: Event, at: fl
 
 def confirmed(run: RunState, data: events.Confirmation, event: Event, at: float) -> RunState:
     step, command = _answered(run, data, CommandKind.PROBE, Purpose.WATCH)
+    if data.obstacle == Obstacle.NO_COPY and command.order.purpose != Purpose.ROLLBACK:
+        if command.kind == CommandKind.LOOK:
+            raise Refused("the command is for a worker")
+        return run.with_step(replace(step, command=replace(command, passed_on_by=event)))
     is_evidence = data.obstacle is None or command.order.purpose == Purpose.CHECK
     trail = (*step.trail, event) if is_evidence else step.trail
     step = _after_probe(replace(step, command=None, trail=trail, deadline_was_excused=False), command, data, event, at)
@@ -113,7 +117,7 @@ def _may_still_land(step: StepState, command: OpenCommand, report: events.UndoRe
 
 def _after_outdated(step: StepState, at: float) -> StepState:
     was_refused = step.finish is not None and step.finish.outcome == StepStatus.NOT_APPLIED
-    step = replace(step, wrote_at=at)
+    step = step.having_written(at)
     return withdrawn(step, at) if was_refused else step
 
 

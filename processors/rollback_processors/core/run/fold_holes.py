@@ -182,7 +182,7 @@ def _without_intent(
 def _without_result(run: RunState, number: int, at: float) -> RunState:
     step = run.steps[number]
     status = StepStatus.IN_DOUBT if step.status is StepStatus.STARTED else step.status
-    return run.with_step(replace(step, status=status, in_flight=False, wrote_at=at, result_is_lost=True))
+    return run.with_step(replace(step.having_written(at), status=status, in_flight=False, result_is_lost=True))
 
 
 def _with_owner(run: RunState, data: Owned) -> RunState:

@@ -126,7 +126,8 @@ def _after_late_result(step: StepState, outcome: StepStatus, event: Event) -> St
 def abandoned(run: RunState, data: events.StepAbandoned, event: Event, at: float) -> RunState:
     step = run.step(data.step)
     status = StepStatus.IN_DOUBT if step.status is StepStatus.STARTED else step.status
-    return run.with_step(replace(step, status=status, in_flight=False, wrote_at=at, agent_went_silent=data.silent))
+    step = step.having_written(at)
+    return run.with_step(replace(step, status=status, in_flight=False, agent_went_silent=data.silent))
 
 
 def judged(run: RunState, data: events.Verdict, event: Event, at: float) -> RunState:

@@ -3,7 +3,7 @@
 from rollback_processors.core.run.phases import Watch
 from rollback_processors.core.run.state import OpenCommand, StepState, replace
 from rollback_schemas.events import Confirmation
-from rollback_schemas.vocabulary import CommandKind, Method, Obstacle, Seen, StepStatus
+from rollback_schemas.vocabulary import UNKNOWN, CommandKind, Method, Obstacle, Seen, StepStatus
 
 _IS_BACK = "It was confirmed as gone, but a later read shows it is back."
 _MAY_BE_BACK = "It was confirmed as gone, but the state has changed since, and its call may have landed late."
@@ -16,6 +16,8 @@ def after_read(step: StepState, command: OpenCommand, answer: Confirmation | Non
         step = replace(step, watch=_watch_after(step, step.watch, command, answer, at))
     if step.status is not StepStatus.REVERSED or step.watch_was_ended_by_notice:
         return step
+    if answer is None or (answer.seen == UNKNOWN and answer.obstacle is None):
+        step = _going_by_the_poller(step, command)
     if is_look and (answer is None or not (answer.looked or answer.obstacle)):
         return replace(step, drift=_IS_BACK)  # Nobody could say that it is another step's doing.
     if is_look and answer is not None and answer.obstacle == Obstacle.BUSY and step.watch is None:
@@ -34,6 +36,17 @@ def after_read(step: StepState, command: OpenCommand, answer: Confirmation | Non
         case Seen.CHANGED if answer.after_undo_of is not None:
             return replace(step, gone_after_undo_of=answer.after_undo_of)
     return step
+
+
+def _going_by_the_poller(step: StepState, command: OpenCommand) -> StepState:
+    """No worker could say that what a poller saw, before it passed the command on, is another step's doing."""
+    event = command.passed_on_by
+    if event is None or not isinstance(event.data, Confirmation) or event.data.seen == UNKNOWN:
+        return step
+    step = replace(step, trail=(*step.trail, event))
+    if event.data.seen == Seen.CHANGED and _effect_is_unknown(step):
+        return replace(step, drift=_MAY_BE_BACK)
+    return replace(step, drift=_IS_BACK) if event.data.seen == Seen.APPLIED else step
 
 
 def _watch_after(

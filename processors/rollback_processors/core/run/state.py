@@ -18,7 +18,15 @@ from rollback_processors.core.run.phases import Round, Watch
 from rollback_processors.core.run.phases import replace as replace
 from rollback_schemas.envelope import Event
 from rollback_schemas.events import CommandIssued, EventUnreadable, Intent, StepFinished, Terms
-from rollback_schemas.vocabulary import CaseOutcome, CaseReason, Method, Reversibility, RunStatus, StepStatus
+from rollback_schemas.vocabulary import (
+    CaseOutcome,
+    CaseReason,
+    CommandKind,
+    Method,
+    Reversibility,
+    RunStatus,
+    StepStatus,
+)
 
 AWAITING_VERDICT = frozenset({StepStatus.STARTED, StepStatus.APPLIED, StepStatus.IN_DOUBT, StepStatus.REVERSING})
 ANSWERED = frozenset({StepStatus.COMPENSATED, StepStatus.WAIVED})
@@ -50,6 +58,13 @@ class OpenCommand(Struct, frozen=True, gc=False):
     worker: str | None = None
     outdated: bool = False
     """The action's own result came after this was issued, so its answer proves nothing."""
+    passed_on_by: Event | None = None
+    """The answer of a poller that could not see the resource's other steps."""
+
+    @property
+    def kind(self) -> str:
+        """It says who may take the command now."""
+        return self.order.kind if self.passed_on_by is None else CommandKind.LOOK
 
 
 class CaseState(Struct, frozen=True, gc=False):
@@ -85,6 +100,8 @@ class StepState(Struct, frozen=True, gc=False):
     """By its agent's clock."""
     wrote_at: float | None = None
     """When the latest call that may have written, the action or an undo, was known to have ended."""
+    writes: int = 0
+    """How often `wrote_at` has been set. Unlike that time, it is the same in every copy."""
     after: tuple[Any, ...] = ()
     """Snapshots that mean its change is there."""
     snapshot_due_at: float | None = None
@@ -121,6 +138,9 @@ class StepState(Struct, frozen=True, gc=False):
     """It did come, so the action is not still under way."""
     holes_accepted: int = 0
     """How many holes the run's record had when a person, having closed their case, asked for a retry."""
+
+    def having_written(self, at: float | None) -> "StepState":
+        return replace(self, wrote_at=at, writes=self.writes + 1)
 
     @property
     def number(self) -> int:

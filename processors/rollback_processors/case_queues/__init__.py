@@ -1,0 +1,1 @@
+"""The compensation queue as a server hands it to subscribers. All that matters is kept with the log."""

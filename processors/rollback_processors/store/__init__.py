@@ -1,6 +1,0 @@
-"""State derived from the events, kept in SQLite beside them. All of it can be dropped and rebuilt."""
-
-from rollback_processors.store.queries import Queries
-from rollback_processors.store.store import Store
-
-__all__ = ["Queries", "Store"]

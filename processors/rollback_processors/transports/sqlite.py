@@ -1,0 +1,159 @@
+"""Runs the embedded log on a thread, which commits everything that is waiting in one transaction."""
+
+import logging
+import threading
+from concurrent.futures import Future
+
+from rollback_processors.storage import Store
+from rollback_processors.storage.database import Database
+from rollback_processors.transports.embedded import FROZEN_SECONDS, GRACE_SECONDS, Committer, EmbeddedLog
+from rollback_producers.clock import Clock
+from rollback_producers.errors import LedgerUnavailable
+from rollback_producers.ports import Receipt, Taker
+from rollback_schemas.envelope import Event, encode
+
+logger = logging.getLogger("rollback_ledger")
+
+_POLL_SECONDS = 0.05
+"""SQLite cannot signal another process, so this is how soon its writes are noticed."""
+_SCAN_SECONDS = 2.0
+"""How often to look for probes that a dead poller had taken."""
+_SECONDS_AFTER_AN_ERROR = 1.0
+_GRACE_FOR_THIN_AGENTS = 5.0
+"""Seconds. After a restart the server must begin to listen, and they must find that out, before they can renew."""
+_EVENTS_PER_TURN = 1_000
+_BUSY_EVENTS = 4
+_LINGER_SECONDS = 0.001
+_MOST_LINGERS = 20
+
+_Waiting = tuple[Event, bytes, Future[Receipt]]
+
+
+class SqliteLog(EmbeddedLog):
+    def __init__(self, url: str, database: Database, *, decides: bool, for_a_server: bool = False) -> None:
+        self._clock = Clock()
+        grace = _GRACE_FOR_THIN_AGENTS if for_a_server else GRACE_SECONDS
+        super().__init__(Committer(Store(database), self._clock, decides=decides, grace=grace))
+        self.url = url
+        self._commit_lock = threading.Lock()
+        self._wake_lock = threading.Lock()
+        self._wake = threading.Condition(self._wake_lock)
+        self._waiting: list[_Waiting] = []
+        self._closed = False
+        self._busy = False
+        self._scan_at = 0.0
+        self._quiet_until = 0.0
+        self._thread = threading.Thread(target=self._loop, name="rollback-ledger-log", daemon=True)
+        self._thread.start()
+
+    def append(self, event: Event) -> Future[Receipt]:
+        body = encode(event)
+        future: Future[Receipt] = Future()
+        future.set_running_or_notify_cancel()
+        with self._wake_lock:
+            if self._closed:
+                raise LedgerUnavailable(f"The ledger {self.url} is closed. Use it inside its `with` block.")
+            self._waiting.append((event, body, future))
+            if len(self._waiting) == 1:
+                self._wake.notify()
+        return future
+
+    def serve(self, taker: Taker) -> None:
+        with self._commit_lock:
+            self._committer.takers += (taker,)
+        with self._wake:
+            self._scan_at = 0.0
+            self._wake.notify()
+
+    def stop_serving(self, taker: Taker) -> None:
+        with self._commit_lock:
+            self._committer.takers = tuple(other for other in self._committer.takers if other is not taker)
+
+    def rebuild(self) -> int:
+        with self._commit_lock:
+            return self._committer.engine.store.rebuild()
+
+    def close(self) -> None:
+        with self._wake:
+            self._closed = True
+            self._wake.notify()
+        self._thread.join()
+        self.queries.database.close()
+
+    def _loop(self) -> None:
+        last_seen = self._clock.monotonic()
+        while True:
+            waiting = self._collect()
+            if self._closed and not waiting and not self._has_stale_runs():
+                return
+            now = self._clock.monotonic()
+            if now - last_seen > FROZEN_SECONDS:
+                self._committer.note_downtime()
+            last_seen = now
+            try:
+                self._turn(waiting, now)
+            except Exception as error:
+                self._fail(waiting, error)
+
+    def _collect(self) -> list[_Waiting]:
+        with self._wake:
+            if not self._waiting and not self._closed:
+                until_timer = max(self._committer.next_timer, self._quiet_until) - self._clock.monotonic()
+                self._wake.wait(max(0.0, min(_POLL_SECONDS, until_timer)))
+        if self._busy:
+            self._let_batch_fill()
+        with self._wake:
+            self._busy = len(self._waiting) >= _BUSY_EVENTS
+            waiting, self._waiting = self._waiting[:_EVENTS_PER_TURN], self._waiting[_EVENTS_PER_TURN:]
+            return waiting
+
+    def _let_batch_fill(self) -> None:
+        """Under load, wait while events keep coming. Threads that take long turns share the interpreter far better."""
+        for _ in range(_MOST_LINGERS):
+            count = len(self._waiting)
+            self._clock.sleep(_LINGER_SECONDS)
+            if len(self._waiting) == count:
+                return
+
+    def _turn(self, waiting: list[_Waiting], now: float) -> None:
+        committer = self._committer
+        with self._commit_lock:
+            scan = bool(committer.takers) and now >= self._scan_at
+            if not waiting and not self._has_work(scan, now):
+                return
+            commit = committer.commit([item[:2] for item in waiting], scan=scan, watched_runs=self._watched_runs)
+            if scan:
+                self._scan_at = now + _SCAN_SECONDS
+            if committer.backlog:
+                self._scan_at = min(self._scan_at, now + _POLL_SECONDS)
+            for taker, command, claimed_at in commit.deliveries:
+                taker.start(command, claimed_at)
+        # First, since a writer that has its receipt may close the ledger at once.
+        self._tell_of(commit)
+        for (_, _, future), receipt in zip(waiting, commit.receipts, strict=True):
+            future.set_result(receipt)
+
+    def _has_work(self, scan: bool, now: float) -> bool:
+        if now < self._quiet_until:
+            return False
+        if scan or self._committer.next_timer <= now or self._store.stale:
+            return True
+        return self._follows() and self._store.changed_elsewhere()
+
+    def _has_stale_runs(self) -> bool:
+        return bool(self._store.stale) and self._clock.monotonic() >= self._quiet_until
+
+    def _follows(self) -> bool:
+        """Whether anything here cares about what other processes write."""
+        return self._committer.decides or bool(
+            self._committer.takers or self._watchers or self._waiters or self.on_commands
+        )
+
+    def _fail(self, waiting: list[_Waiting], error: Exception) -> None:
+        self._committer.note_downtime()
+        self._quiet_until = self._clock.monotonic() + _SECONDS_AFTER_AN_ERROR
+        unanswered = [future for _, _, future in waiting if not future.done()]
+        for future in unanswered:
+            future.set_exception(error)
+        if not unanswered:
+            logger.error("%s", error, exc_info=not isinstance(error, LedgerUnavailable))

@@ -1,0 +1,81 @@
+"""Appends a thin client's events, in their order, as far as its token allows."""
+
+from concurrent.futures import Future
+
+from msgspec import Raw
+
+from rollback_ledger.server.access import Caller
+from rollback_ledger.server.exchange.rights import check_event
+from rollback_ledger.server.services import SOURCE, Services
+from rollback_processors import resources
+from rollback_processors.core.run import decide
+from rollback_producers.errors import AccessDenied
+from rollback_producers.ports import Receipt
+from rollback_schemas.envelope import SCHEMA_VERSION, Event, decode_for_appending
+from rollback_schemas.errors import InvalidInput
+from rollback_schemas.events import CommandClaimed, Intent, RunRenewed, RunStarted
+from rollback_schemas.limits import check_name
+
+Refused = InvalidInput | AccessDenied
+
+_OWN_SOURCES = (SOURCE, decide.SOURCE, resources.SOURCE)
+# In the core's own words, so that another app's run cannot be told from one that never started.
+_NOT_STARTED = Receipt("the run has not started", None)
+_ALREADY_USED = Receipt("the run id is already used", None)
+
+
+def read_event(body: Raw, caller: Caller) -> Event | Refused:
+    try:
+        event = decode_for_appending(bytes(body), caller.name)
+        check_event(event.data, caller)
+        if event.causationid is not None or event.source in _OWN_SOURCES:
+            raise AccessDenied("Only the ledger's own events have that source, or a causationid.")
+        if event.schemaversion > SCHEMA_VERSION:
+            raise InvalidInput(f"The server knows events of version {SCHEMA_VERSION}. Upgrade it before its clients.")
+        if isinstance(event.data, RunStarted):
+            check_name(event.data.app, "app")
+        elif isinstance(event.data, Intent):
+            check_name(event.data.action, "action")
+    except (InvalidInput, AccessDenied) as error:
+        return error
+    return event
+
+
+def renews_a_lease(event: Event | Refused) -> bool:
+    return isinstance(event, Event) and isinstance(event.data, RunRenewed | CommandClaimed)
+
+
+async def append_all(events: list[Event | Refused], caller: Caller, services: Services) -> list[Receipt | Refused]:
+    if caller.apps is not None:
+        started = {event.subject for event in events if isinstance(event, Event) and type(event.data) is not RunStarted}
+        await services.run_apps.learn(started, services.waits)
+    sent = [_append(event, caller, services) if isinstance(event, Event) else event for event in events]
+    # The last first, since the others are then done too.
+    for outcome in reversed(sent):
+        if isinstance(outcome, Future) and not outcome.done():
+            await services.waits.result(outcome)
+    outcomes = [outcome.result() if isinstance(outcome, Future) else outcome for outcome in sent]
+    return [
+        # Another app may have started a run of that id at the same moment.
+        _ALREADY_USED if isinstance(event, Event) and _is_anothers_id(event, caller, services) else outcome
+        for event, outcome in zip(events, outcomes, strict=True)
+    ]
+
+
+def _append(event: Event, caller: Caller, services: Services) -> Future[Receipt] | Receipt | Refused:
+    if _is_anothers_id(event, caller, services):
+        return _ALREADY_USED
+    is_for_a_started_run = type(event.data) is not RunStarted
+    if caller.apps is not None and is_for_a_started_run and services.run_apps.known(event.subject) not in caller.apps:
+        return _NOT_STARTED
+    try:
+        return services.log.append(event)
+    except InvalidInput as error:
+        return error
+
+
+def _is_anothers_id(event: Event, caller: Caller, services: Services) -> bool:
+    if caller.apps is None or type(event.data) is not RunStarted:
+        return False
+    app = services.run_apps.known(event.subject)
+    return app is not None and app not in caller.apps
