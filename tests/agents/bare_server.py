@@ -51,15 +51,16 @@ def call(params, declares_tasks):
     if not (declares_tasks or QUIRK in ("always tasks", "old tasks")):
         return {"result": perform(name, args)}
     task = {"taskId": f"t{len(tasks) + 1}", "status": "working", "pollIntervalMs": 20, "pollInterval": 20}
-    tasks[task["taskId"]] = live = dict(task)
+    tasks[task["taskId"]] = live = dict(task, tool=name)
     threading.Thread(target=lambda: live.update(result=perform(name, args), status="completed"), daemon=True).start()
     return {"result": {"task": task, "content": []} if QUIRK == "old tasks" else {"resultType": "task", **task, **DONE}}
 
 
 def get_task(params):
+    """The file `task-status` holds the status to report for a task that is being held."""
     Path("polled").touch()
     task = dict(tasks[params["taskId"]])
-    if Path("task-status").exists() and task["status"] == "working":
+    if Path(f"hold-{task.pop('tool')}").exists() and Path("task-status").exists():
         task["status"] = Path("task-status").read_text()
     if task["status"] == "failed":
         task["error"] = {"code": -32603, "message": "it broke"}
