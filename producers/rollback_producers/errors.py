@@ -19,7 +19,7 @@ class SnapshotFailed(NotApplied, LedgerError):
 
 
 class Unfinished(Exception):
-    """Raised by an integration whose action left work running elsewhere. No read can then confirm its undo."""
+    """Raised by an integration whose action or undo left work running elsewhere, which can land after any read."""
 
 
 class RetryAfter(Exception):

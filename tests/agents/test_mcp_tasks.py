@@ -87,6 +87,19 @@ def test_a_task_whose_end_cannot_be_seen_is_a_case(status, meta, bare, ledger):
     assert_a_case_names_the_task(ledger)
 
 
+def test_an_undo_whose_task_cannot_be_seen_counts_as_one_that_may_still_land(bare, ledger):
+    Path("task-status").write_text("lost")
+    pipe = bare("always tasks")
+    pipe.call("grant", {"user": 1})
+
+    start_and_hold(pipe, "rollback_ledger_rollback", {}, held="revoke")
+    [step] = ledger.wait(only_run(ledger).run_id, PATIENCE).steps
+
+    said = [json.loads(body)["data"] for *_, body in ledger._runtime.log.queries.events()]
+    assert [data["outcome"] for data in said if "command" in data and "outcome" in data] == ["timed_out"]
+    assert step.reason == "undo_failed" and "task 't2'" in step.detail
+
+
 def test_a_task_that_failed_is_an_error_like_any_other(bare, ledger):
     Path("task-status").write_text("failed")
     pipe = bare("always tasks")

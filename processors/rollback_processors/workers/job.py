@@ -7,7 +7,7 @@ from rollback_processors.workers.handlers import Handlers
 from rollback_processors.workers.observing import confirmation, observe
 from rollback_processors.workers.ports import Abandoned, Host, Port
 from rollback_producers.action import Action
-from rollback_producers.errors import Conflict, RetryAfter
+from rollback_producers.errors import Conflict, RetryAfter, Unfinished
 from rollback_producers.secrets import describe
 from rollback_schemas.commands import Command
 from rollback_schemas.events import CommandClaimed, Confirmation, Reading, UndoReported
@@ -108,6 +108,8 @@ class Job:
             return self._report(UndoOutcome.CONFLICT, describe(conflict, with_type=False))
         except RetryAfter as error:
             return self._report(UndoOutcome.RAISED, describe(error), retry_after=error.seconds)
+        except Unfinished as error:
+            return self._report(UndoOutcome.TIMED_OUT, describe(error, with_type=False))
         except Exception as error:
             if not self.handlers.has_called_undo:
                 raise
