@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager, contextmanager
 
 import pytest
 
-from rollback_ledger import Catalog, InvalidInput, Ledger
+from rollback_ledger import EXTERNAL, Catalog, InvalidInput, Ledger
 from rollback_ledger.tools import Invocation, ToolCatalog, ToolRefused
 from rollback_schemas.events import CaseRetried
 from tests.support.helpdesk import failing, outcome
@@ -115,6 +115,28 @@ def test_an_action_that_leaves_a_future_running_is_neither_reversed_nor_unchange
             act()
         assert outcome(ledger, run) == ["needs_human/unconfirmed"]
         assert "may still be going on" in ledger.cases()[0].detail
+
+
+def broken(step):
+    raise OSError("the share is offline")
+
+
+@pytest.mark.parametrize(
+    ("tag", "terms", "reason"),
+    [
+        ("file_state", {"undo": broken, "attempts": 1}, "undo_failed"),
+        ("stateful_external", {"reverse": print, "probe": EXTERNAL, "confirm_within": 0.2, "settle": 0}, "unconfirmed"),
+    ],
+    ids=["the undo fails", "nobody confirms"],
+)
+def test_a_case_with_another_cause_still_warns_of_work_that_goes_on(tag, terms, reason, sqlite_url):
+    catalog = Catalog("app")
+    act = getattr(catalog, tag)(name="act", timeout=1, **terms)(lambda: Future())
+    with Ledger(catalog, sqlite_url) as ledger:
+        with failing(ledger) as run:
+            act()
+        assert outcome(ledger, run) == [f"needs_human/{reason}"]
+        assert ledger.cases()[0].detail.count("may still be going on") == 1
 
 
 def test_a_person_says_that_the_work_has_ended_by_asking_for_a_retry(sqlite_url):

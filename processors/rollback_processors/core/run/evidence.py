@@ -23,13 +23,20 @@ _UNFINISHED = (
 _READERS = {Method.SNAPSHOT: "snapshot", Method.UNDO: "undo", Method.EXTERNAL: "outside poller"}
 
 
+def warning_of_unfinished_work(step: StepState) -> str | None:
+    """Only a person can say that the work has ended, by asking for a retry."""
+    finish = step.finish
+    if finish is None or not finish.unfinished or step.was_retried_by_a_person:
+        return None
+    return _UNFINISHED.format(why=finish.error or "")
+
+
 def doubt_about_absence(step: StepState, needs_result: bool) -> str | None:
     """Why reads that show no change do not prove this step reversed."""
     reader = _READERS.get(step.method, "probe")
     finish = step.finish
-    # Only a person can say that the work has ended, by asking for a retry.
-    if finish is not None and finish.unfinished and not step.was_retried_by_a_person:
-        return _UNFINISHED.format(why=finish.error or "")
+    if warning := warning_of_unfinished_work(step):
+        return warning
     if step.needs_witness:
         return _NEVER_SEEN.format(reader=reader)
     omitted = finish is not None and finish.result_omitted

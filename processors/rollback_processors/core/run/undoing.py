@@ -29,6 +29,10 @@ _FEWEST_LOST_WORKERS = 3
 
 
 def hand_over(step: StepState, reason: CaseReason, detail: str) -> Verdict:
+    warning = evidence.warning_of_unfinished_work(step)
+    if warning not in (None, detail) and step.method is not Method.NONE:
+        # Whoever retries must know of it, since a retry can be taken as their word that it has ended.
+        detail = f"{warning} {detail}"
     return Verdict(step=step.number, status=StepStatus.NEEDS_HUMAN, reason=reason, detail=clip(detail))
 
 
