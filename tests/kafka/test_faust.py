@@ -4,6 +4,8 @@ import asyncio
 from contextlib import asynccontextmanager, closing
 
 import pytest
+from aiokafka.client import AIOKafkaClient
+from aiokafka.errors import GroupLoadInProgressError
 from kafka import TopicPartition
 from kafka.admin import ConfigResource
 
@@ -130,3 +132,25 @@ def test_confirmations_that_expired_unread_are_passed_over(kafka):
         with failing(ledger) as run:
             app.assign_policy("LT-1")
         assert outcome(ledger, run) == ["reversed"]
+
+
+@pytest.mark.parametrize("request_kind", ["JoinGroupRequest", "SyncGroupRequest", "HeartbeatRequest"])
+async def test_a_coordinator_that_is_still_loading_is_waited_for(request_kind, kafka, monkeypatch):
+    """The answers are simulated, since a restarted broker gives them for only a moment."""
+    send, answered = AIOKafkaClient.send, []
+
+    async def loading_at_first(self, node, request, **options):
+        answer = await send(self, node, request, **options)
+        if type(request).__name__ == request_kind:
+            answered.append(request)
+            if len(answered) <= 2:
+                answer.error_code = GroupLoadInProgressError.errno
+        return answer
+
+    monkeypatch.setattr(AIOKafkaClient, "send", loading_at_first)
+    async with running(kafka.create_topics()) as processor:
+        await asyncio.to_thread(until, lambda: len(answered) > 2 or processor.done())
+        await asyncio.to_thread(ship_and_fail, kafka)
+        await asyncio.to_thread(until, lambda: processor.done() or cases(kafka))
+        assert not processor.done(), processor.exception()
+    assert set(cases(kafka)) == {b"run:1"}

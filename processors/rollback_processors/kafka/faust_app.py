@@ -13,7 +13,12 @@ from typing import Any, NamedTuple, Protocol, TypeVar, cast
 import aiokafka
 import faust
 from aiokafka.coordinator.assignors.roundrobin import RoundRobinPartitionAssignor
-from aiokafka.errors import KafkaConnectionError, NoOffsetForPartitionError, OffsetOutOfRangeError
+from aiokafka.errors import (
+    GroupLoadInProgressError,
+    KafkaConnectionError,
+    NoOffsetForPartitionError,
+    OffsetOutOfRangeError,
+)
 from faust.app.base import BootStrategy as FaustBootStrategy
 from faust.tables.manager import TableManager
 from faust.transport.drivers import aiokafka as driver
@@ -32,6 +37,7 @@ _FETCH_WAIT_MS = 200
 _REQUEST_SECONDS = 10.0
 _SECONDS_TO_LEAVE = 2.0
 _SECONDS_BETWEEN_STARTS = 0.5
+_SECONDS_WHILE_LOADING = 0.1
 
 
 class Fetched(NamedTuple):
@@ -158,6 +164,7 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):
         while not self.should_stop:
             try:
                 await super().on_start()
+                _wait_out_loading(self.client._coordinator)
                 return
             except KafkaConnectionError:
                 await self.client.stop()
@@ -264,6 +271,21 @@ class _NoTables(TableManager):
         """Faust's own first sleeps for a second, in case tables are still being declared."""
         await self._update_channels()
         await self.recovery.start()
+
+
+def _wait_out_loading(coordinator: Any) -> None:
+    """A restarted broker says for a moment that it is loading the group. aiokafka takes that for fatal in the answer
+    to a heartbeat or a sync, though it does try again after a request that fails."""
+    send = coordinator._send_req
+
+    async def send_or_fail(request: Any) -> Any:
+        answer = await send(request)
+        if getattr(answer, "error_code", None) == GroupLoadInProgressError.errno:
+            await asyncio.sleep(_SECONDS_WHILE_LOADING)
+            raise GroupLoadInProgressError
+        return answer
+
+    coordinator._send_req = send_or_fail
 
 
 def _as_aiokafka(partition: TP) -> aiokafka.TopicPartition:
