@@ -6,13 +6,14 @@ from time import monotonic
 from rollback_producers.authors import Author
 from rollback_producers.clock import Clock
 from rollback_producers.errors import Refusal, UnknownRun
+from rollback_producers.part_reports import once_settled
 from rollback_producers.ports import Log
 from rollback_producers.threads import HandlerThreads
 from rollback_producers.waiting import Blocking, Waits, complete
 from rollback_schemas import questions as q
 from rollback_schemas.base import Payload
 from rollback_schemas.cases import Case
-from rollback_schemas.events import RollbackRequested
+from rollback_schemas.events import RewindRequested, RollbackRequested
 from rollback_schemas.limits import MAX_SECONDS, check_name, clip
 from rollback_schemas.listings import CaseFilter
 from rollback_schemas.reports import Report
@@ -69,9 +70,26 @@ class Client:
 
     def rollback(self, run_id: str, *, by: str | None = None, reason: str = "") -> None:
         """Asking for a run that has already failed changes nothing."""
-        if self.ask(q.StatusOf(run_id)) in (RunStatus.RUNNING, RunStatus.PAUSED, RunStatus.COMPLETED):
+        if self._can_be_rolled_back(run_id):
             request = RollbackRequested(by=check_name(by or self.user, "name"), reason=clip(reason))
             self.log.append(self.author.event(run_id, request)).result()
+
+    def rewind(self, run_id: str, to: str, *, by: str | None = None, reason: str = "") -> str:
+        """Begin taking a completed run back to a savepoint. Returns the id that `part` asks for."""
+        request = RewindRequested(
+            to=check_name(to, "savepoint name"), by=check_name(by or self.user, "name"), reason=clip(reason)
+        )
+        event = self.author.event(check_name(run_id, "run id"), request)
+        if refusal := self.ask(q.ObjectionToRewind(run_id, to)) or self.log.append(event).result().refusal:
+            raise Refusal(f"Run {run_id!r} was not rolled back to {to!r}: {refusal}.")
+        return event.id
+
+    def part(self, run_id: str, rewind_id: str, seconds: float = 0) -> Report:
+        """The report of a rewound part once it has settled, or as it stands when the time is up."""
+        return complete(self.part_async(run_id, rewind_id, seconds, self._blocking))
+
+    async def part_async(self, run_id: str, rewind_id: str, seconds: float, waits: Waits) -> Report:
+        return await once_settled(self.log, self.author.clock, run_id, rewind_id, seconds, waits)
 
     def wait(self, run_id: str, timeout: float | None) -> Report:
         return complete(self.wait_async(run_id, timeout, self._blocking))
@@ -82,8 +100,21 @@ class Client:
         while (report := await self._ask(q.ReportOnceSettled(run_id, seconds=seconds), waits)) is None:
             if (seconds := give_up_at - monotonic()) <= 0:
                 status = await self._ask(q.StatusOf(run_id), waits)
-                raise TimeoutError(f"Run {run_id!r} is still {status} after {timeout:g} s.{self.processor_hint}")
+                who = (
+                    f"A child of run {run_id!r} has not settled"
+                    if status.settled
+                    else f"Run {run_id!r} is still {status}"
+                )
+                raise TimeoutError(f"{who} after {timeout:g} s.{self.processor_hint}")
         return report
+
+    def _can_be_rolled_back(self, run_id: str) -> bool:
+        status = self.ask(q.StatusOf(run_id))
+        if status not in (RunStatus.ROLLING_BACK, RunStatus.NEEDS_HUMAN):
+            return status not in (RunStatus.ROLLED_BACK, RunStatus.RESOLVED)
+        # That may be the status of a part. And a child that waits for its turn goes ahead if a person says so.
+        report = self.report(run_id)
+        return report.failure is None or (report.parent is not None and status is RunStatus.ROLLING_BACK)
 
     async def _ask(self, question: q.Question[q.Answer], waits: Waits) -> q.Answer:
         if not isinstance(question, q.AboutRun | q.ReportOnceSettled):

@@ -16,6 +16,7 @@ from rollback_producers.step import Step
 from rollback_producers.waiting import complete
 from rollback_schemas.cases import Case
 from rollback_schemas.errors import InvalidInput
+from rollback_schemas.handles import read_handle
 from rollback_schemas.limits import check_name
 from rollback_schemas.reports import Report
 
@@ -86,12 +87,18 @@ class Ledger:
     async def __aexit__(self, *exception: object) -> None:
         await asyncio.to_thread(self.__exit__)
 
-    def run(self, id: str | None = None, *, timeout: Duration | None = None) -> Run:
-        """A new run, for `with` or `async with`. An id that was used before is refused."""
+    def run(self, id: str | None = None, *, timeout: Duration | None = None, parent: str | None = None) -> Run:
+        """A new run, for `with` or `async with`. An id that was used before is refused.
+
+        With the `handle` of another run as `parent`, it counts as one step of that run.
+        """
         session = self._runtime.session
         # Ids that sort by time keep the log's index compact.
         run_id = f"{int(session.author.clock.now() * 1000):011x}-{os.urandom(6).hex()}" if id is None else id
-        return Run(session, check_name(run_id, "run id"), None if timeout is None else to_seconds(timeout, "timeout"))
+        seconds = None if timeout is None else to_seconds(timeout, "timeout")
+        return Run(
+            session, check_name(run_id, "run id"), seconds, parent=None if parent is None else read_handle(parent)
+        )
 
     def resume(self, id: str) -> Run:
         """A paused run, for `with` or `async with`, in this process or any other."""
@@ -102,7 +109,10 @@ class Ledger:
         return self._report_if_empty(id) or self._runtime.client.report(id)
 
     def wait(self, id: str, timeout: Duration | None = None) -> Report:
-        """The report once the run is no longer running, paused or rolling back. Raises `TimeoutError` otherwise."""
+        """The report once neither the run nor a child is running, paused or rolling back.
+
+        Raises `TimeoutError` otherwise.
+        """
         return self._report_if_empty(id) or self._runtime.client.wait(id, _timeout(timeout))
 
     async def wait_async(self, id: str, timeout: Duration | None = None) -> Report:
@@ -111,12 +121,21 @@ class Ledger:
         empty = await runtime.session.unrecorded.report(id, waits)
         return empty or await runtime.client.wait_async(id, _timeout(timeout), waits)
 
-    def rollback(self, id: str) -> None:
-        """Start rolling the run back, even one that completed long ago. `wait` gives the outcome."""
+    def rollback(self, id: str, *, to: str | None = None) -> None:
+        """Start rolling the run back, even one that completed long ago. `wait` gives the outcome.
+
+        With `to`, only what came after that savepoint of a completed run is undone.
+        """
         runtime = self._runtime
-        if self._report_if_empty(id) is None:
+        if self._report_if_empty(id) is not None:
+            if to is not None:
+                raise Refusal(f"Run {id!r} was not rolled back to {to!r}: it has no savepoints.")
+            return
+        if to is None:
             runtime.client.rollback(id)
-            runtime.follow_rollback(id)
+        else:
+            runtime.client.rewind(id, to)
+        runtime.follow_rollback(id)
 
     def cases(self) -> list[Case]:
         """The open cases of every app in the ledger, or of those that the token is for, most urgent first."""

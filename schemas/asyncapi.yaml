@@ -39,6 +39,16 @@ channels:
         $ref: '#/components/messages/StepFinished'
       ResourceReused:
         $ref: '#/components/messages/ResourceReused'
+      AttemptStarted:
+        $ref: '#/components/messages/AttemptStarted'
+      SavepointSet:
+        $ref: '#/components/messages/SavepointSet'
+      RewindStarted:
+        $ref: '#/components/messages/RewindStarted'
+      ChildJoined:
+        $ref: '#/components/messages/ChildJoined'
+      RunNested:
+        $ref: '#/components/messages/RunNested'
       CommandClaimed:
         $ref: '#/components/messages/CommandClaimed'
       UndoReported:
@@ -51,6 +61,8 @@ channels:
         $ref: '#/components/messages/UndoResumed'
       RollbackRequested:
         $ref: '#/components/messages/RollbackRequested'
+      RewindRequested:
+        $ref: '#/components/messages/RewindRequested'
       CheckRequested:
         $ref: '#/components/messages/CheckRequested'
       CaseClaimed:
@@ -81,6 +93,16 @@ channels:
         $ref: '#/components/messages/StepUnblocked'
       CaseOverdue:
         $ref: '#/components/messages/CaseOverdue'
+      ChildRecalled:
+        $ref: '#/components/messages/ChildRecalled'
+      ChildGivenUp:
+        $ref: '#/components/messages/ChildGivenUp'
+      ParentNotified:
+        $ref: '#/components/messages/ParentNotified'
+      RunRecalled:
+        $ref: '#/components/messages/RunRecalled'
+      ChildReported:
+        $ref: '#/components/messages/ChildReported'
       EventUnreadable:
         $ref: '#/components/messages/EventUnreadable'
   confirmations:
@@ -144,6 +166,11 @@ operations:
     - $ref: '#/channels/events/messages/StepStarted'
     - $ref: '#/channels/events/messages/StepFinished'
     - $ref: '#/channels/events/messages/ResourceReused'
+    - $ref: '#/channels/events/messages/AttemptStarted'
+    - $ref: '#/channels/events/messages/SavepointSet'
+    - $ref: '#/channels/events/messages/RewindStarted'
+    - $ref: '#/channels/events/messages/ChildJoined'
+    - $ref: '#/channels/events/messages/RunNested'
   receiveFromWorkers:
     action: receive
     channel:
@@ -160,6 +187,7 @@ operations:
       $ref: '#/channels/events'
     messages:
     - $ref: '#/channels/events/messages/RollbackRequested'
+    - $ref: '#/channels/events/messages/RewindRequested'
     - $ref: '#/channels/events/messages/CheckRequested'
     - $ref: '#/channels/events/messages/CaseClaimed'
     - $ref: '#/channels/events/messages/CaseReleased'
@@ -186,6 +214,16 @@ operations:
     - $ref: '#/channels/events/messages/Verdict'
     - $ref: '#/channels/events/messages/StepUnblocked'
     - $ref: '#/channels/events/messages/CaseOverdue'
+    - $ref: '#/channels/events/messages/ChildRecalled'
+    - $ref: '#/channels/events/messages/ChildGivenUp'
+    - $ref: '#/channels/events/messages/ParentNotified'
+  sendRelayedEvents:
+    action: send
+    channel:
+      $ref: '#/channels/events'
+    messages:
+    - $ref: '#/channels/events/messages/RunRecalled'
+    - $ref: '#/channels/events/messages/ChildReported'
   sendCases:
     action: send
     channel:
@@ -336,6 +374,66 @@ components:
           key:
             type: string
             description: The run id, which is also the event's `subject`.
+    AttemptStarted:
+      name: rollback.attempt.started
+      summary: A block began whose steps can be undone by themselves. They name it in their `attempt`.
+      payload:
+        schemaFormat: application/schema+json;version=draft-07
+        schema:
+          $ref: ./json/rollback.attempt.started.json
+      bindings:
+        kafka:
+          key:
+            type: string
+            description: The run id, which is also the event's `subject`.
+    SavepointSet:
+      name: rollback.savepoint.set
+      summary: A name for this place in the run. Steps and children that first appear later in the log come after it.
+      payload:
+        schemaFormat: application/schema+json;version=draft-07
+        schema:
+          $ref: ./json/rollback.savepoint.set.json
+      bindings:
+        kafka:
+          key:
+            type: string
+            description: The run id, which is also the event's `subject`.
+    RewindStarted:
+      name: rollback.rewind.started
+      summary: The agent undoes a part of its run, which goes on.
+      payload:
+        schemaFormat: application/schema+json;version=draft-07
+        schema:
+          $ref: ./json/rollback.rewind.started.json
+      bindings:
+        kafka:
+          key:
+            type: string
+            description: The run id, which is also the event's `subject`.
+    ChildJoined:
+      name: rollback.child.joined
+      summary: Written to the parent by a child's agent, after the child's own start. The child acts only if this counts.
+      payload:
+        schemaFormat: application/schema+json;version=draft-07
+        schema:
+          $ref: ./json/rollback.child.joined.json
+      bindings:
+        kafka:
+          key:
+            type: string
+            description: The run id, which is also the event's `subject`.
+    RunNested:
+      name: rollback.run.nested
+      summary: An independent run began inside this one's block. This run's rollback does not cover it.
+      payload:
+        schemaFormat: application/schema+json;version=draft-07
+        schema:
+          $ref: ./json/rollback.run.nested.json
+      bindings:
+        kafka:
+          key:
+            type: string
+            description: The run id, which is also the event's `subject`.
     CommandClaimed:
       name: rollback.command.claimed
       summary: A worker took an undo command, or still holds it. The first claim in the log wins.
@@ -403,6 +501,18 @@ components:
         schemaFormat: application/schema+json;version=draft-07
         schema:
           $ref: ./json/rollback.run.rollback-requested.json
+      bindings:
+        kafka:
+          key:
+            type: string
+            description: The run id, which is also the event's `subject`.
+    RewindRequested:
+      name: rollback.rewind.requested
+      summary: Someone wants a completed run taken back to a savepoint.
+      payload:
+        schemaFormat: application/schema+json;version=draft-07
+        schema:
+          $ref: ./json/rollback.rewind.requested.json
       bindings:
         kafka:
           key:
@@ -583,6 +693,66 @@ components:
         schemaFormat: application/schema+json;version=draft-07
         schema:
           $ref: ./json/rollback.case.overdue.json
+      bindings:
+        kafka:
+          key:
+            type: string
+            description: The run id, which is also the event's `subject`.
+    ChildRecalled:
+      name: rollback.child.recalled
+      summary: The child is to be rolled back. It stops at once, and is undone when its turn has come.
+      payload:
+        schemaFormat: application/schema+json;version=draft-07
+        schema:
+          $ref: ./json/rollback.child.recalled.json
+      bindings:
+        kafka:
+          key:
+            type: string
+            description: The run id, which is also the event's `subject`.
+    ChildGivenUp:
+      name: rollback.child.given-up
+      summary: The child's rollback cannot be followed, so the run's own case opens, at step 0.
+      payload:
+        schemaFormat: application/schema+json;version=draft-07
+        schema:
+          $ref: ./json/rollback.child.given-up.json
+      bindings:
+        kafka:
+          key:
+            type: string
+            description: The run id, which is also the event's `subject`.
+    ParentNotified:
+      name: rollback.parent.notified
+      summary: The run's standing has changed, which its parent is to learn.
+      payload:
+        schemaFormat: application/schema+json;version=draft-07
+        schema:
+          $ref: ./json/rollback.parent.notified.json
+      bindings:
+        kafka:
+          key:
+            type: string
+            description: The run id, which is also the event's `subject`.
+    RunRecalled:
+      name: rollback.run.recalled
+      summary: The parent's `rollback.child.recalled`, relayed to the child. Only the ledger writes it.
+      payload:
+        schemaFormat: application/schema+json;version=draft-07
+        schema:
+          $ref: ./json/rollback.run.recalled.json
+      bindings:
+        kafka:
+          key:
+            type: string
+            description: The run id, which is also the event's `subject`.
+    ChildReported:
+      name: rollback.child.reported
+      summary: The child's `rollback.parent.notified`, relayed to the parent. Only the ledger writes it.
+      payload:
+        schemaFormat: application/schema+json;version=draft-07
+        schema:
+          $ref: ./json/rollback.child.reported.json
       bindings:
         kafka:
           key:

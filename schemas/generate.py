@@ -14,7 +14,15 @@ from rollback_schemas.base import Payload
 from rollback_schemas.cases import CaseUpdate
 from rollback_schemas.commands import Command
 from rollback_schemas.envelope import CONTENT_TYPE, PAYLOADS, SCHEMA_VERSION, Event
-from rollback_schemas.events import AGENT_EVENTS, DECISIONS, LEDGER_EVENTS, PEOPLE_EVENTS, WORKER_EVENTS, Confirmation
+from rollback_schemas.events import (
+    AGENT_EVENTS,
+    DECISIONS,
+    LEDGER_EVENTS,
+    PEOPLE_EVENTS,
+    RELAYED_EVENTS,
+    WORKER_EVENTS,
+    Confirmation,
+)
 from rollback_schemas.topics import Topics
 from rollback_schemas.vocabulary import Reversibility
 
@@ -71,6 +79,7 @@ def asyncapi() -> dict[str, Any]:
         "receiveFromPeople": _operation("receive", "events", PEOPLE_EVENTS),
         "receiveConfirmations": _operation("receive", "confirmations", [Confirmation]),
         "sendDecisions": _operation("send", "events", DECISIONS),
+        "sendRelayedEvents": _operation("send", "events", RELAYED_EVENTS),
         "sendCases": _operation("send", "cases", [CaseUpdate]),
         "sendDeadLetters": _operation("send", "deadLetters", [_DEAD_LETTER]),
     }

@@ -5,18 +5,24 @@ from typing import Any
 
 from rollback_processors.audit import audit
 from rollback_processors.core import RunState
-from rollback_processors.core.run.state import NEVER
+from rollback_processors.core.run.fold_family import objection_to_child
+from rollback_processors.core.run.fold_parts import usable_savepoint
+from rollback_processors.core.run.state import NEVER, Refused
 from rollback_processors.differences import was_never_seen
-from rollback_processors.preview import preview_of
+from rollback_processors.families import Tree, tree_of
+from rollback_processors.preview import preview_of, preview_of_rewind
 from rollback_processors.resources import Resources
 from rollback_processors.storage import Queries
 from rollback_processors.storage.case_search import case_keys
 from rollback_processors.storage.conditions import Apps
+from rollback_processors.storage.lookups import runs_of_conversations
 from rollback_processors.timeline import timeline_of
-from rollback_processors.views import case_of, report_of
+from rollback_processors.views import case_of
 from rollback_producers.errors import UnknownRun
 from rollback_schemas import questions as q
 from rollback_schemas.envelope import Event
+from rollback_schemas.handles import Handle, read_handle
+from rollback_schemas.limits import MAX_ANCESTORS
 from rollback_schemas.listings import CaseInFull
 from rollback_schemas.vocabulary import Method, RunStatus
 
@@ -27,10 +33,17 @@ _NOT_FOR_A_SUCCESSOR = {"owner": "withheld", "before": None, "expected": (), "pr
 class Answers:
     """Safe from any thread."""
 
-    def __init__(self, queries: Queries, resources: Resources, append: Callable[[Event], object]) -> None:
+    def __init__(
+        self,
+        queries: Queries,
+        resources: Resources,
+        append: Callable[[Event], object],
+        committed: Callable[[str], RunState | None],
+    ) -> None:
         self._queries = queries
         self._resources = resources
         self._append = append
+        self._committed = committed
 
     def to(self, question: q.Question[Any], apps: Apps = None) -> Any:
         """It keeps apps other than `apps` out of lists and reasons. Whoever lets a question in checks its `run_id`."""
@@ -55,7 +68,7 @@ class Answers:
             case q.StatusOf(run_id):
                 return self.status(run_id)
             case q.ReportOf(run_id):
-                return report_of(self._state(run_id))
+                return self.tree(run_id).report(apps)
             case q.PastOf(run_id):
                 return _past_of(self._state(run_id))
             case q.PausedRuns(app, key):
@@ -63,14 +76,23 @@ class Answers:
             case q.StillAtWork(work, run_ids):
                 return [run_id for run_id in run_ids if self._is_at_work(work, run_id, apps)]
             case q.KeysOfFinished(run_id):
-                return _keys_of_finished(self._state(run_id))
+                run = self._state(run_id)
+                return _keys_of_finished(run) if self._has_finished_ancestors(run) else {}
             case q.Runs(status, app, limit):
                 return queries.runs(status=status, app=app, apps=apps, limit=-1 if limit is None else limit)
             case q.TimelineOf(run_id):
                 self.status(run_id)
                 return timeline_of(queries.timeline(run_id))
             case q.PreviewOf(run_id):
-                return preview_of(self._state(run_id))
+                return preview_of(self.tree(run_id), apps)
+            case q.PreviewOfRewind(run_id, to):
+                return preview_of_rewind(self.tree(run_id), to, apps)
+            case q.ObjectionToRewind(run_id, to, by_its_agent):
+                return self._objection_to_rewind(run_id, to, by_its_agent)
+            case q.ObjectionToChild(text):
+                return self._objection_to_child(read_handle(text))
+            case q.RunsOfConversation(app, conversations):
+                return runs_of_conversations(queries, app, conversations)
             case q.CaseKeys(wanted, limit):
                 return case_keys(queries, wanted._replace(apps=apps), limit)
             case q.CasesAt(steps):
@@ -86,6 +108,39 @@ class Answers:
         if status is None:
             raise _unknown(run_id)
         return status
+
+    def tree(self, run_id: str) -> Tree:
+        return tree_of(self._state(run_id), self._queries.state)
+
+    def recent(self, run_id: str) -> RunState:
+        """From memory if it is there, which spares folding a long run. It may lack another process's last events."""
+        return self._committed(run_id) or self._queries.state(run_id)
+
+    def _objection_to_rewind(self, run_id: str, to: str, by_its_agent: bool) -> str | None:
+        def objection(run: RunState) -> str | None:
+            try:
+                usable_savepoint(run, to, by_its_agent=by_its_agent)
+            except Refused as refusal:
+                return str(refusal)
+            return None
+
+        # A wrong yes is put right by the append that follows. A wrong no would be final.
+        return objection(self.recent(run_id)) and objection(self._state(run_id))
+
+    def _objection_to_child(self, handle: Handle) -> str | None:
+        run_id = handle.run_id
+        return objection_to_child(self.recent(run_id), handle) and objection_to_child(
+            self._queries.state(run_id), handle
+        )
+
+    def _has_finished_ancestors(self, run: RunState) -> bool:
+        """Until then, a completed child may be rolled back at any moment."""
+        for _ in range(MAX_ANCESTORS):
+            if run.family.parent is None or run.failed:
+                break
+            if (run := self._queries.state(run.family.parent.run_id)).status not in (None, *_FINISHED):
+                return False
+        return True
 
     def _state(self, run_id: str) -> RunState:
         run = self._queries.state(run_id)
@@ -123,7 +178,15 @@ def _past_of(run: RunState) -> q.Past:
         )
         for _, step in sorted(run.steps.items())
     ]
-    return q.Past(run.agent.app, steps)
+    parts = run.parts
+    return q.Past(
+        run.agent.app,
+        steps,
+        tuple(parts.savepoints),
+        max(parts.attempts, default=0),
+        len(parts.rewinds),
+        run.family.depth,
+    )
 
 
 def _keys_of_finished(run: RunState) -> dict[int, str | None]:

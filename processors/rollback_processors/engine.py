@@ -8,7 +8,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from rollback_processors.core import Moment
+from rollback_processors.core.run.family import NO_FAMILY
 from rollback_processors.core.run.state import NEVER
+from rollback_processors.relays import relayed
 from rollback_processors.storage import Store
 from rollback_processors.storage.batch import Batch
 from rollback_processors.storage.clock import SteadyClock
@@ -62,6 +64,7 @@ class Turn:
         """To be sent once the turn has committed. Each run's must keep their order."""
         self._engine = engine
         self._earliest_timer = NEVER
+        self._relayed = 0
         self._has_decided = self._has_read_timers = False
 
     def append(self, event: Event, body: bytes | None = None) -> Receipt:
@@ -79,9 +82,23 @@ class Turn:
             return
         clock = engine.clock
         moment = Moment(self.now, engine.deadlines_from - clock.to_monotonic(0.0), clock.wall_lead())
-        for run_id in {**batch.touched, **dict.fromkeys(due)}:
-            wake_at = self._propose(run_id, moment) if engine.proposes else batch.advance(run_id, moment)
-            self._earliest_timer = min(self._earliest_timer, wake_at)
+        run_ids = {**batch.touched, **dict.fromkeys(due)}
+        while run_ids:
+            for run_id in run_ids:
+                wake_at = self._propose(run_id, moment) if engine.proposes else batch.advance(run_id, moment)
+                self._earliest_timer = min(self._earliest_timer, wake_at)
+            run_ids = {} if engine.proposes else self.relay()
+
+    def relay(self) -> dict[str, None]:
+        """Where the store is the log, pass on what runs have to tell each other. Returns those that were told."""
+        batch, told = self.batch, dict[str, None]()
+        while self._relayed < len(batch.changes):
+            change, self._relayed = batch.changes[self._relayed], self._relayed + 1
+            for event in relayed(change) if change.after.family is not NO_FAMILY else ():
+                if batch.state(event.subject).phase is not None:
+                    self.append(event)
+                    told[event.subject] = None
+        return told
 
     def next_timer(self, before: float) -> float:
         if self._has_read_timers:

@@ -6,7 +6,7 @@ from typing import Any
 
 from rollback_processors.core import RunState, StepState
 from rollback_processors.core.resource import holding, priors, turns, watches
-from rollback_processors.core.resource.uses import Stage, Use, use_of
+from rollback_processors.core.resource.uses import ROLLING_BACK, Stage, Use, use_of
 from rollback_processors.core.run.phases import WaitingForTurn
 from rollback_processors.engine import Engine
 from rollback_processors.storage import Queries
@@ -17,7 +17,7 @@ from rollback_schemas.envelope import Event, wrap
 from rollback_schemas.events import CheckRequested, UndoResumed
 from rollback_schemas.questions import AboutCommand, CheckOnOlder
 from rollback_schemas.resources import Admission, Approach, Blocker, Entrant, Sight, UndoClearance, Write
-from rollback_schemas.vocabulary import Seen, UndoOutcome
+from rollback_schemas.vocabulary import RunStatus, Seen, UndoOutcome
 
 SOURCE = "rollback-ledger/resources"
 _REMEMBERED_WRITES = 256
@@ -35,7 +35,7 @@ class Resources:
 
     def approach(self, entrant: Entrant, apps: Apps = None) -> Approach:
         uses = self._queries.uses(entrant.resource, entrant.run_id)
-        approach = holding.approach(entrant, uses)
+        approach = holding.approach(entrant, uses, is_rewinding=self._is_rewinding(entrant, uses))
         if (blocker := approach.blocker) is not None and self._is_hidden(blocker.run_id, apps):
             # Its turn tells it from the next one in the way, and nothing else.
             turn = next(use.turn for use in uses if use[:2] == blocker[:2])
@@ -54,7 +54,8 @@ class Resources:
         return approach._replace(recent_writes=tuple(recent.values()))
 
     def admit(self, entrant: Entrant, turn: int, history: str) -> Admission:
-        return holding.admit(entrant, turn, history, self._queries.uses(entrant.resource, entrant.run_id))
+        uses = self._queries.uses(entrant.resource, entrant.run_id)
+        return holding.admit(entrant, turn, history, uses, is_rewinding=self._is_rewinding(entrant, uses))
 
     def clearance(self, about: AboutCommand[Any], apps: Apps = None) -> UndoClearance:
         return self._clearance(*self.commanded(about.run_id, about.step, about.command_id), apps)
@@ -69,7 +70,7 @@ class Resources:
         if step.snapshot_due_at is not None:
             newer = watches.newer_step_undone(ours, uses)
             return Sight(history=history, after_undo_of=None if newer is None else self._name_within(run, newer))
-        older = self._queries.undone_since(resource, ours)
+        older = self._undone_since(run, step)
         explains = any(turns.may_be_opposites(self._step(use)[1], step) for use in _ends(older))
         sight = Sight(history=history, after_undo_of=self._name_within(run, older[0]) if explains else None)
         oldest = next((use for use in older if use.stage == Stage.REVERSED), None)
@@ -82,7 +83,7 @@ class Resources:
     def check_on_older(self, wanted: CheckOnOlder) -> Event | None:
         """Its id is the command's, so it counts once however often it is asked for."""
         run, step = self.commanded(wanted.run_id, wanted.step, wanted.command_id)
-        older = self._queries.undone_since(step.intent.resource or "", use_of(run, step))
+        older = self._undone_since(run, step)
         reversed_since = [use for use in older if use.stage == Stage.REVERSED]
         if not reversed_since or step.command is None or step.command.id != wanted.command_id:
             return None
@@ -122,10 +123,11 @@ class Resources:
         if step.can_probe and step.intent.prior == Seen.APPLIED:
             return UndoClearance(last_turn)  # There is nothing to undo.
         is_reopened = step.case is not None or step.result_came_late
-        older = self._queries.undone_since(resource, ours) if is_reopened else []
+        older = self._undone_since(run, step) if is_reopened else []
         if step.result_came_late:
             uses = [self._as_a_rival(use) if use.stage == Stage.UNDOING else use for use in uses]
-        found = turns.obstruction(ours, step, uses, [self._step(use)[1] for use in _ends(older)])
+        apart = {use for use in uses if use.run_id == run.id and not run.undoes_together(step, use.number)}
+        found = turns.obstruction(ours, step, uses, [self._step(use)[1] for use in _ends(older)], apart)
         if found is None:
             return UndoClearance(last_turn)
         near_secrets = found.outcome is UndoOutcome.CONFLICT and self._step(found.by)[0].has_secrets
@@ -143,8 +145,26 @@ class Resources:
             for use, (time, write) in zip(uses, self._writes_of(uses), strict=True)
             if (use.turn < ours.turn or time < began) and holding.may_not_show_yet(use, ours.settle, time, began)
         ]
-        doubt = priors.doubt_in_hindsight(run.id, step, [write for *_, write in sorted(recent, key=itemgetter(0, 1))])
+        doubt = priors.doubt_in_hindsight(run, step, [write for *_, write in sorted(recent, key=itemgetter(0, 1))])
         return doubt and self._discreetly(doubt, uses, apps)
+
+    def _is_rewinding(self, entrant: Entrant, uses: list[Use]) -> bool:
+        has_own_undos = any(use.stage in ROLLING_BACK and use.run_id == entrant.run_id for use in uses)
+        return has_own_undos and self._queries.status(entrant.run_id) is RunStatus.RUNNING
+
+    def _undone_since(self, run: RunState, step: StepState) -> list[Use]:
+        """A rewind can have undone an older step of the same run before this one acted."""
+
+        def was_undone_before(use: Use) -> bool:
+            older = run.steps.get(use.number) if use.run_id == run.id else None
+            if older is None or older.rewind is None:
+                return False
+            if step.intent.turn == 0:
+                return run.parts.rewinds[older.rewind].until < step.place
+            return (use.undone_after_turn or 0) < step.intent.turn
+
+        older = self._queries.undone_since(step.intent.resource or "", use_of(run, step))
+        return [use for use in older if not was_undone_before(use)]
 
     def _writes_of(self, uses: list[Use]) -> list[tuple[float, Write]]:
         """Each with its time. On a busy resource, every step asks about nearly the same ones."""

@@ -10,7 +10,7 @@ from rollback_schemas.base import Payload
 from rollback_schemas.listings import Entry
 from rollback_schemas.vocabulary import WHOLE_RUN, CommandKind, Obstacle, Purpose, UndoOutcome
 
-_LEFT_OUT = (events.RunRenewed, events.EventUnreadable)
+_LEFT_OUT = (events.RunRenewed, events.EventUnreadable, events.ParentNotified)
 
 
 def timeline_of(changes: Iterable[Change]) -> list[Entry]:
@@ -19,7 +19,9 @@ def timeline_of(changes: Iterable[Change]) -> list[Entry]:
     for change in changes:
         entries += map(_set_aside, change.after.holes[len(change.before.holes) :])
         event, refusal = change.event, change.after.refusal
-        is_ledgers_own = event.causationid is not None or isinstance(event.data, events.UndoResumed)
+        is_ledgers_own = event.causationid is not None or isinstance(
+            event.data, (events.UndoResumed, *events.RELAYED_EVENTS)
+        )
         if isinstance(event.data, _LEFT_OUT) or (refusal is not None and is_ledgers_own):
             continue
         text = _words(event.data, change) or event.type
@@ -42,13 +44,21 @@ def _set_aside(hole: Hole) -> Entry:
 
 
 def _words(data: Payload, change: Change) -> str | None:
-    return _of_run(data, change) or _of_answer(data, change) or _of_rollback(data) or _of_case(data)
+    return (
+        _of_run(data, change)
+        or _of_parts(data)
+        or _of_family(data)
+        or _of_answer(data, change)
+        or _of_rollback(data)
+        or _of_case(data)
+    )
 
 
 def _of_run(data: Payload, change: Change) -> str | None:
     match data:
         case events.RunStarted():
-            return f"Run started by {data.app}"
+            parent = change.after.family.parent
+            return f"Run started by {data.app}" + (f", as a child of {parent.run_id}" if parent else "")
         case events.RunPaused():
             return f"Run paused until {data.until.astimezone(UTC):%Y-%m-%d %H:%M:%S %Z}"
         case events.RunResumed():
@@ -57,6 +67,8 @@ def _of_run(data: Payload, change: Change) -> str | None:
             return "Run completed"
         case events.RunFailed():
             return f"Run failed{_and(data.error)}"
+        case events.RunExpired() if change.before.failed:
+            return "Its parent has not given it its turn within a day, so it is undone now"
         case events.RunExpired():
             return f"Run failed{_and(change.after.failure)}"
         case events.RollbackRequested():
@@ -70,6 +82,40 @@ def _of_run(data: Payload, change: Change) -> str | None:
             return f"Result: {data.outcome}{_and(data.error)}"
         case events.ImportStarted() | events.ImportFinished():
             return "Import of history began" if change.after.importing else "Import of history ended"
+    return None
+
+
+def _of_parts(data: Payload) -> str | None:
+    match data:
+        case events.AttemptStarted():
+            return f"Attempt {data.attempt} began" + (f" within attempt {data.within}" if data.within else "")
+        case events.SavepointSet():
+            return f"Savepoint {data.name!r} set"
+        case events.RewindStarted(to=None):
+            return f"Attempt {data.attempt} failed{_and(data.error)}"
+        case events.RewindStarted():
+            return f"The agent goes back to savepoint {data.to!r}{_and(data.error)}"
+        case events.RewindRequested():
+            return f"{data.by} asked to go back to savepoint {data.to!r}{_and(data.reason)}"
+    return None
+
+
+def _of_family(data: Payload) -> str | None:
+    match data:
+        case events.ChildJoined():
+            return f"Run {data.child} of {data.app} joined as a child"
+        case events.ChildReported():
+            return f"Child {data.child} is {data.status}"
+        case events.ChildRecalled():
+            return f"Child {data.child} is told to {'roll back' if data.undo else 'stop, and wait for its turn'}"
+        case events.ChildGivenUp():
+            return f"Child {data.child} is not known to be rolled back, so a person is needed"
+        case events.RunRecalled():
+            return (
+                f"Its parent {data.parent} {'rolls it back' if data.undo else 'stops it, and undoes newer steps first'}"
+            )
+        case events.RunNested():
+            return f"Run {data.run_id} began inside this one. It is independent, and not covered"
     return None
 
 

@@ -1,11 +1,12 @@
 """A run's state as its readers see it: reports, cases and commands."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from rollback_processors.core import RunState, StepState
 from rollback_processors.core.run.phases import Held, NoWorker, WaitingForTurn
 from rollback_processors.core.run.state import CaseState, OpenCommand
 from rollback_processors.differences import values_of
+from rollback_processors.outlines import outline_of
 from rollback_schemas import events
 from rollback_schemas.base import utc
 from rollback_schemas.cases import Case, Comment
@@ -39,15 +40,17 @@ _GENERAL_ADVICE = {
 }
 
 
-def report_of(run: RunState) -> Report:
+def report_of(run: RunState, of_children: Mapping[str, Report] | None = None) -> Report:
+    """Readers that have the children's states use `families.Tree.report`."""
     return Report(
         run_id=run.id,
         app=run.agent.app,
         status=run.status or RunStatus.RUNNING,
         started_at=utc(run.agent.started_at),
         failure=run.failure,
-        steps=[_step_report(run, run.steps[number]) for number in in_call_order(run)],
+        steps=[step_report(run, run.steps[number]) for number in in_call_order(run)],
         unreadable=[hole.data.account for hole in run.holes],
+        **outline_of(run, of_children or {}),
     )
 
 
@@ -71,7 +74,7 @@ def case_of(run: RunState, step: StepState, case: CaseState) -> Case:
         status=status,
         reason=case.reason,
         detail=case.detail,
-        failure=run.failure or "",
+        failure=(run.failure or "") if step.rewind is None else run.parts.rewinds[step.rewind].cause,
         next_steps=_next_steps(step, case),
         args=step.intent.args,
         result=step.finish.result if step.finish else None,
@@ -195,7 +198,7 @@ def _evidence(event: Event) -> Iterator[Evidence]:
             yield Evidence(time=time, kind="expired", outcome=outcome, detail="A command's deadline passed.")
 
 
-def _step_report(run: RunState, step: StepState) -> StepReport:
+def step_report(run: RunState, step: StepState) -> StepReport:
     finish = step.finish
     with_person = step.status in (StepStatus.NEEDS_HUMAN, StepStatus.COMPENSATED, StepStatus.WAIVED)
     case = step.case if with_person else None
@@ -216,6 +219,8 @@ def _step_report(run: RunState, step: StepState) -> StepReport:
         untagged=step.intent.untagged,
         values=values_of(step, case) if case else None,
         waiting=waiting_reason(step),
+        attempt=step.attempt,
+        rewound=step.rewind is not None,
     )
 
 

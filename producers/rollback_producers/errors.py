@@ -1,9 +1,13 @@
 """What agents catch, and what actions and handlers raise to tell the ledger something."""
 
 from datetime import timedelta
+from typing import TYPE_CHECKING
 
 from rollback_schemas.errors import InvalidInput, LedgerError, LimitExceeded
 from rollback_schemas.limits import MAX_SECONDS
+
+if TYPE_CHECKING:
+    from rollback_schemas.reports import Report
 
 
 class NotApplied(Exception):
@@ -52,6 +56,18 @@ class Refusal(LedgerError):
 
 class RunLost(Refusal):
     """The run failed or was taken away, so this agent can neither add to it nor complete it."""
+
+
+class NotRolledBack(LedgerError):
+    """A part of the run is not fully undone. `report` is that part's, and `error` is what left an attempt's block."""
+
+    def __init__(self, report: "Report", error: BaseException | None = None) -> None:
+        super().__init__(report, error)
+        self.report = report
+        self.error = error
+
+    def __str__(self) -> str:
+        return self.report.summary
 
 
 class ResourceBusy(LedgerError, TimeoutError):

@@ -125,6 +125,8 @@ class Observer:
             self.prior = {"prior": prior.seen, "prior_doubt": prior.doubt}
         else:
             self.prior = {"prior": prior.seen if prior.usable else UNKNOWN, "prior_error": prior.cause or None}
+        if prior.usable and prior.relies_on:
+            self.prior["prior_relies_on"] = prior.relies_on
 
     def _is_among(self, snapshot: Any, others: tuple[Any, ...]) -> bool:
         return any(self._action.same_snapshot(snapshot, other, self._action.ignore) for other in others)

@@ -16,7 +16,7 @@ from rollback_producers.lazy_work import is_still_running
 from rollback_producers.observing import Observer
 from rollback_producers.secrets import describe
 from rollback_producers.session import Session
-from rollback_producers.step import CURRENT_STEP, ENCLOSING_STEPS, Step
+from rollback_producers.step import CONVERSATION, CURRENT_STEP, ENCLOSING_STEPS, Step
 from rollback_producers.step_writer import StepWriter
 from rollback_producers.waiting import Waits
 from rollback_schemas.errors import InvalidInput
@@ -48,6 +48,7 @@ class Recording:
         action: Action,
         call: RecordedCall,
         call_id: CallId,
+        attempt: int | None = None,
     ) -> None:
         lease = writer.lease
         self.action = action
@@ -59,6 +60,8 @@ class Recording:
         self._writer = writer
         self._lease = lease
         self._call_id = call_id
+        self._attempt = attempt
+        self._conversation = CONVERSATION.get()
         self._observer: Observer | None = None
         self._folder: str | None = None
 
@@ -225,6 +228,7 @@ class Recording:
         return kind(
             owner=self._lease.owner,
             step=self.number,
+            attempt=self._attempt,
             action=action.name,
             reversibility=action.reversibility,
             method=DIFFERENCE if new_in_format_2 else action.method,
@@ -242,6 +246,7 @@ class Recording:
             secrets=bool(self.call.secrets),
             call_id=self._call_id.id,
             model_turn=self._call_id.model_turn,
+            conversation=self._conversation,
             untagged=action.untagged,
             conditional=conditional,
             **details,

@@ -10,15 +10,18 @@ from contextvars import ContextVar, Token
 from datetime import datetime
 from functools import wraps
 from types import TracebackType
-from typing import Any, ParamSpec, Self, TypeVar, cast
+from typing import Any, NamedTuple, ParamSpec, Self, TypeVar, cast
 
 from rollback_producers.action import Action, RecordedCall
+from rollback_producers.attempts import ATTEMPTS, Attempt
 from rollback_producers.calls import Call
 from rollback_producers.clock import Duration, to_seconds
 from rollback_producers.errors import LedgerUnavailable, NoActiveRun, Refusal, RunLost
+from rollback_producers.kinship import Joining, note_nested
 from rollback_producers.large_values import whole_arguments
 from rollback_producers.late_start import LateStart
 from rollback_producers.leases import Lease
+from rollback_producers.parts import MAY_BELONG_TO, Parts
 from rollback_producers.recording import CallId, Recording
 from rollback_producers.secrets import describe
 from rollback_producers.session import Session
@@ -26,10 +29,13 @@ from rollback_producers.step import ENCLOSING_STEPS
 from rollback_producers.step_writer import StepWriter
 from rollback_producers.waiting import Waits, complete
 from rollback_schemas.base import Payload, utc
+from rollback_schemas.envelope import Event
 from rollback_schemas.errors import InvalidInput, LedgerError, LimitExceeded
 from rollback_schemas.events import RunCompleted, RunFailed, RunPaused, RunResumed, RunStarted
+from rollback_schemas.handles import Handle
 from rollback_schemas.limits import MAX_STEPS
 from rollback_schemas.questions import PastOf
+from rollback_schemas.reports import Report
 from rollback_schemas.vocabulary import Reversibility, StepStatus
 
 logger = logging.getLogger("rollback_ledger")
@@ -38,6 +44,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 ACTION_ATTRIBUTE = "__rollback_ledger_action__"
+REWIND_SECONDS = 900
 _NO_CALL_ID = CallId()
 CURRENT_RUN: ContextVar["Run | None"] = ContextVar("rollback_ledger_run", default=None)
 
@@ -52,11 +59,30 @@ def current_run(action: Action) -> "Run":
     return run
 
 
+class _Binding(NamedTuple):
+    """Where a function was bound."""
+
+    enclosing: tuple[str, ...]
+    attempts: tuple[Attempt, ...]
+    thread: threading.Thread
+
+
 class Run:
     """Use it with `with` or `async with`. An exception that leaves the block fails the run, and is raised unchanged."""
 
-    def __init__(self, session: Session, run_id: str, timeout: float | None = None, *, resumes: bool = False) -> None:
+    def __init__(
+        self,
+        session: Session,
+        run_id: str,
+        timeout: float | None = None,
+        *,
+        resumes: bool = False,
+        parent: Handle | None = None,
+    ) -> None:
         self.id = run_id
+        self.parts = Parts(self, session)
+        self._parent = parent
+        self._depth = 0 if parent is None else parent.depth + 1
         self._session = session
         self._timeout = timeout
         self._resumes = resumes
@@ -67,6 +93,7 @@ class Run:
         self._secrets: set[str] = set()
         """One set for the run, since a secret can turn up again in a later step's arguments or error."""
         self._closed: str | None = "has not been entered with `with`"
+        self._lost_to: BaseException | None = None
         self._entered = False
         self._late_start: LateStart | None = None
         self._token: Token[Run | None] | None = None
@@ -95,16 +122,16 @@ class Run:
 
     def bind(self, function: Callable[P, T]) -> Callable[P, T]:
         """Return `function` such that the actions it calls belong to this run, on whatever thread it runs."""
-        enclosing = ENCLOSING_STEPS.get()
+        binding = _Binding(ENCLOSING_STEPS.get(), ATTEMPTS.get(), threading.current_thread())
 
         @wraps(function)
         def bound(*args: P.args, **kwargs: P.kwargs) -> T:
-            with self._as_current(enclosing):
+            with self._as_current(binding):
                 return function(*args, **kwargs)
 
         @wraps(function)
         async def bound_async(*args: P.args, **kwargs: P.kwargs) -> Any:
-            with self._as_current(enclosing):
+            with self._as_current(binding):
                 return await cast(Awaitable[Any], function(*args, **kwargs))
 
         return cast(Callable[P, T], bound_async) if inspect.iscoroutinefunction(function) else bound
@@ -121,11 +148,90 @@ class Run:
         """Let go of the run, neither failing nor completing it. It is rolled back unless it is resumed in time."""
         complete(self.pause_with(until, self._session.blocking))
 
+    def attempt(self, timeout: Duration = REWIND_SECONDS) -> Attempt:
+        """A block for `with` or `async with`. If it raises, its steps are undone, and the error is raised again.
+
+        If they are not all undone within `timeout`, it raises `NotRolledBack` instead.
+        """
+        return Attempt(self.parts, to_seconds(timeout, "timeout", zero_allowed=True))
+
+    def savepoint(self, name: str) -> None:
+        """Name this place in the run, to come back to."""
+        complete(self.parts.savepoint(name, self._session.blocking))
+
+    async def savepoint_async(self, name: str) -> None:
+        await self.parts.savepoint(name, self._session.suspending)
+
+    def rollback_to(self, name: str, timeout: Duration = REWIND_SECONDS) -> Report:
+        """Undo what came after the savepoint, and return the report of that part. The run goes on.
+
+        If it is not all undone within `timeout`, this raises `NotRolledBack`.
+        """
+        seconds = to_seconds(timeout, "timeout", zero_allowed=True)
+        return complete(self.parts.rollback_to(name, seconds, self._session.blocking))
+
+    async def rollback_to_async(self, name: str, timeout: Duration = REWIND_SECONDS) -> Report:
+        seconds = to_seconds(timeout, "timeout", zero_allowed=True)
+        return await self.parts.rollback_to(name, seconds, self._session.suspending)
+
+    @property
+    def handle(self) -> str:
+        """Text for `ledger.run(parent=...)`, in any process. The child belongs to the attempt that this is read in."""
+        if self._late_start is not None:
+            complete(self._late_start.ensure(self._session.blocking))
+        return str(self.parts.handle_here(self._depth).signed_by(self.owner))
+
     # The methods below are for the catalog and the integrations, and are not part of the public API.
 
     @property
     def is_recorded(self) -> bool:
         return self._late_start is None or self._late_start.is_done
+
+    @property
+    def owner(self) -> str:
+        return self._lease.owner
+
+    @property
+    def is_in_this_process(self) -> bool:
+        return os.getpid() == self._session.pid
+
+    def gave_out(self, handle: Handle) -> bool:
+        return handle.run_id == self.id and handle.is_signed_by(self.owner)
+
+    def describe(self, error: BaseException) -> str:
+        return describe(error, self._secrets)
+
+    def event(self, data: Payload) -> Event:
+        return self._lease.event(data)
+
+    async def send(self, event: Event, waits: Waits) -> str | None:
+        """Returns why it did not count, if it did not."""
+        if self._late_start is not None:
+            await self._late_start.ensure(waits)
+        return (await waits.result(self._lease.send(event))).refusal
+
+    async def say(self, data: Payload, waits: Waits) -> str | None:
+        return await self.send(self.event(data), waits)
+
+    async def give_up(self, error: BaseException, waits: Waits) -> None:
+        """Fail the run from inside its block, whose end then raises `RunLost`."""
+        self._lost_to = error
+        await self._fail(error, waits)
+
+    def require_open(self, consequence: str) -> None:
+        if not self.is_in_this_process:
+            raise NoActiveRun(f"{consequence}: run {self.id!r} belongs to the parent process. Start a run in this one.")
+        if self._closed is not None:
+            raise RunLost(f"{consequence}: run {self.id!r} {self._closed}.")
+        if self._lost_to is not None:
+            raise RunLost(f"{consequence}: run {self.id!r} has failed. {self.describe(self._lost_to)}")
+
+    def require_current(self, consequence: str) -> None:
+        self.require_open(consequence)
+        if (current := CURRENT_RUN.get()) not in (None, self):
+            raise Refusal(
+                f"{consequence}: the steps here are those of run {current.id!r}, not {self.id!r}. Use that run."
+            )
 
     def perform(
         self, action: Action, args: tuple[Any, ...], kwargs: dict[str, Any], call_id: CallId = _NO_CALL_ID
@@ -164,21 +270,25 @@ class Run:
             raise Refusal(f"Run {self.id!r} has been entered before. Start a new one with `ledger.run()`.")
         self._entered = True
         owner, lease = self._lease.owner, self._session.leases.seconds
+        around = CURRENT_RUN.get()
+        if around is not None and (around._closed is not None or not around.is_in_this_process):
+            around = None
         if not self._resumes:
-            if await self._say(self._start(), waits) is not None:
-                raise Refusal(f"The run id {self.id!r} is already used. Each attempt at a job needs an id of its own.")
+            await self._begin_anew(around, waits)
         else:
             await self._take_up(waits)  # First, so that a run which we cannot carry on stays paused.
-            refusal = await self._say(RunResumed(owner=owner, lease=lease), waits)
+            refusal = await self.say(RunResumed(owner=owner, lease=lease), waits)
             if refusal is not None:
                 raise Refusal(f"Run {self.id!r} cannot be resumed: {refusal}")
             await self._take_up(waits)  # Again, since another agent may have resumed and paused it meanwhile.
+        if around is not None and (self._parent is None or self._parent.run_id != around.id):
+            await note_nested(around, self.id, waits)
         self._session.leases.hold(self._lease)
         self._closed = None
 
     async def end(self, error: BaseException | None, waits: Waits) -> None:
         """Complete the run, or fail it if there is an error. A run that was paused stays so."""
-        if self._closed is not None or os.getpid() != self._session.pid:
+        if self._closed is not None or not self.is_in_this_process:
             return
         if self._late_start is not None and self._late_start.call_off(
             None if error is None else describe(error, self._secrets)
@@ -192,33 +302,49 @@ class Run:
                 await self._fail(error, waits)
         finally:
             self._close("has ended")
+            if self.parts.has_unfinished_rewind:
+                self._session.on_failure(self.id)
 
     async def pause_with(self, until: datetime | Duration, waits: Waits, key: str | None = None) -> None:
-        self._require_open("It was not paused")
+        self.require_open("It was not paused")
         if isinstance(until, datetime):
             if until.tzinfo is None:
                 raise InvalidInput("`until` needs a time zone. Use `datetime.now(UTC) + ...`, or pass a duration.")
         else:
             until = utc(self._session.author.clock.now() + to_seconds(until, "until"))
+        await self._drop_rewound_calls(waits)
         for deferred in self._deferred:
             call, name = deferred.recording.call, deferred.recording.action.name
             if call.withheld or call.loss:
                 why = call.loss or f"the deferred {name} has a secret, which would be lost."
                 raise InvalidInput(f"Run {self.id!r} cannot pause: {why}")
-        if self._late_start is not None:
-            await self._late_start.ensure(waits)
         await self._send_unsent(waits)
-        refusal = await self._say(RunPaused(owner=self._lease.owner, until=until, key=key), waits)
+        refusal = await self.say(RunPaused(owner=self._lease.owner, until=until, key=key), waits)
         if refusal is not None:
             raise RunLost(f"Run {self.id!r} was not paused: {refusal}")
         self._close("is paused")
 
     def _start(self) -> RunStarted:
         session = self._session
-        return RunStarted(owner=self._lease.owner, app=session.app, lease=session.leases.seconds, timeout=self._timeout)
+        parent, lease = None if self._parent is None else str(self._parent), session.leases.seconds
+        return RunStarted(owner=self.owner, app=session.app, lease=lease, timeout=self._timeout, parent=parent)
+
+    async def _begin_anew(self, around: "Run | None", waits: Waits) -> None:
+        joining = None if self._parent is None else Joining(self._session, self.id, self._parent, around)
+        if joining is not None:
+            self._parent = joining.handle
+            await joining.ask(waits)
+        if await self.say(self._start(), waits) is not None:
+            raise Refusal(f"The run id {self.id!r} is already used. Each attempt at a job needs an id of its own.")
+        if joining is not None:
+            try:
+                await joining.join(waits)
+            except BaseException as error:
+                await self._fail(error, waits)
+                raise
 
     def _call(self, action: Action, args: tuple[Any, ...], kwargs: dict[str, Any], call_id: CallId) -> Call:
-        self._require_open(f"{action.name} was not run")
+        self.require_open(f"{action.name} was not run")
         if self._session.find_action(action.name, action.reversibility) is None:
             raise InvalidInput(
                 f"{action.name} was not run: it is not in the catalog {self._session.app}, so this app's workers "
@@ -231,15 +357,18 @@ class Run:
         with self._lock:
             if self._last_step == MAX_STEPS:
                 raise LimitExceeded(f"{action.name} was not run: a run is limited to 10,000 steps. Split the job.")
-            self._last_step += 1
-            writer = StepWriter(self._lease, self._late_start)
-            return Call(Recording(self._session, writer, self._last_step, action, recorded, call_id), args, kwargs)
+            attempt = self.parts.place_step(self._last_step + 1, action.name)
+            number = self._last_step = self._last_step + 1
+        writer = StepWriter(self._lease, self._late_start)
+        return Call(Recording(self._session, writer, number, action, recorded, call_id, attempt), args, kwargs)
 
     async def _take_up(self, waits: Waits) -> None:
         past = await self._session.log.ask(PastOf(self.id), waits)
         if past.app != self._session.app:
             raise Refusal(f"Run {self.id!r} belongs to the app {past.app}, not {self._session.app}.")
         self._last_step = past.steps[-1].intent.step if past.steps else 0
+        self._depth = past.depth
+        self.parts.take_up(past)
         self._deferred = []
         for intent in (step.intent for step in past.steps if step.status is StepStatus.DEFERRED):
             action = self._session.find_action(intent.action, intent.reversibility)
@@ -250,12 +379,22 @@ class Run:
             args, types = whole_arguments(intent.args, intent.types, self._session.site)
             recorded = RecordedCall(args, intent.withheld, intent.resource, self._secrets, types)
             call_id = CallId(intent.call_id, intent.model_turn)
-            recording = Recording(self._session, StepWriter(self._lease), intent.step, action, recorded, call_id)
+            recording = Recording(
+                self._session, StepWriter(self._lease), intent.step, action, recorded, call_id, intent.attempt
+            )
             recording.deferred = True
             self._deferred.append(Call(recording, *action.parameters.as_call(dict(recording.step.args))))
 
+    async def _drop_rewound_calls(self, waits: Waits) -> None:
+        if self._deferred and self.parts.rewinds:
+            past = await self._session.log.ask(PastOf(self.id), waits)
+            held = {step.intent.step for step in past.steps if step.status is StepStatus.DEFERRED}
+            self._deferred = [call for call in self._deferred if call.recording.number in held]
+
     async def _complete(self, waits: Waits) -> None:
         try:
+            self.require_open("It did not complete")
+            await self._drop_rewound_calls(waits)
             while self._deferred:
                 await self._perform_deferred(self._deferred.pop(0), waits)
             await self._send_unsent(waits)
@@ -263,7 +402,7 @@ class Run:
             await self._fail(error, waits)
             raise
         try:
-            refusal = await self._say(RunCompleted(owner=self._lease.owner), waits)
+            refusal = await self.say(RunCompleted(owner=self._lease.owner), waits)
         except LedgerUnavailable as error:
             raise LedgerUnavailable(
                 f"It is not known whether run {self.id!r} completed: check its report. {error}"
@@ -287,7 +426,7 @@ class Run:
         self._session.on_failure(self.id)
         try:
             self._lease.resend()
-            await self._say(RunFailed(owner=self._lease.owner, error=describe(error, self._secrets)), waits)
+            await self.say(RunFailed(owner=self._lease.owner, error=describe(error, self._secrets)), waits)
         except LedgerError as problem:
             logger.warning("Run %r failed, and will be rolled back when its lease lapses. %s", self.id, problem)
 
@@ -295,19 +434,10 @@ class Run:
         for event in list(self._lease.unsent):
             await waits.result(self._lease.send(event))
 
-    async def _say(self, data: Payload, waits: Waits) -> str | None:
-        return (await waits.result(self._lease.send(self._lease.event(data)))).refusal
-
     def _close(self, why: str) -> None:
         if self._closed is None:
             self._closed = why
             self._session.leases.release(self._lease)
-
-    def _require_open(self, consequence: str) -> None:
-        if os.getpid() != self._session.pid:
-            raise NoActiveRun(f"{consequence}: run {self.id!r} belongs to the parent process. Start a run in this one.")
-        if self._closed is not None:
-            raise RunLost(f"{consequence}: run {self.id!r} {self._closed}.")
 
     def _leave_context(self) -> None:
         if self._token is not None:
@@ -315,10 +445,17 @@ class Run:
                 CURRENT_RUN.reset(self._token)
 
     @contextmanager
-    def _as_current(self, enclosing: tuple[str, ...]) -> Iterator[None]:
-        token, steps_token = CURRENT_RUN.set(self), ENCLOSING_STEPS.set(ENCLOSING_STEPS.get() or enclosing)
+    def _as_current(self, binding: _Binding) -> Iterator[None]:
+        has_its_context = CURRENT_RUN.get() is self or bool(self.parts.here())
+        token, steps_token = CURRENT_RUN.set(self), ENCLOSING_STEPS.set(ENCLOSING_STEPS.get() or binding.enclosing)
+        attempts_token = ATTEMPTS.set(ATTEMPTS.get() if has_its_context else binding.attempts)
+        doubt_token = MAY_BELONG_TO.set(
+            MAY_BELONG_TO.get() if has_its_context else self.parts.opened_on(binding.thread)
+        )
         try:
             yield
         finally:
+            MAY_BELONG_TO.reset(doubt_token)
+            ATTEMPTS.reset(attempts_token)
             ENCLOSING_STEPS.reset(steps_token)
             CURRENT_RUN.reset(token)

@@ -106,6 +106,8 @@ _FIELDS = frozenset(each.name for each in fields(Step))
 CURRENT_STEP: ContextVar[Step | None] = ContextVar("rollback_ledger_step", default=None)
 ENCLOSING_STEPS: ContextVar[tuple[str, ...]] = ContextVar("rollback_ledger_enclosing_steps", default=())
 """The ids of the steps whose actions the running code was called from, outermost first."""
+CONVERSATION: ContextVar[str | None] = ContextVar("rollback_ledger_conversation", default=None)
+"""A key for the model's conversation that the running code serves. Steps are recorded with it."""
 
 
 def current_step() -> Step:

@@ -3,9 +3,9 @@
 import asyncio
 import threading
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from contextvars import Context
 from queue import Empty, SimpleQueue
 from typing import Any
@@ -40,6 +40,7 @@ class HandlerThreads:
     def __init__(self, app_loop: asyncio.AbstractEventLoop | None = None) -> None:
         self._app_loop = app_loop
         """Async handlers run here if set, since their clients are often bound to the app's loop."""
+        self._app_loop_is_blocked = False
         self._own_loop: asyncio.AbstractEventLoop | None = None
         self._mailbox: Mailbox | None = None
         self._lock = threading.Lock()
@@ -80,6 +81,18 @@ class HandlerThreads:
             mailbox = self._mailbox = Mailbox(loop)
         mailbox.post(callback)
 
+    @contextmanager
+    def while_blocking(self) -> Iterator[None]:
+        """If that blocks the app's loop, async handlers run on a loop of their own meanwhile."""
+        if self._app_loop is None or self._app_loop is not running_loop():
+            yield
+            return
+        self._app_loop_is_blocked = True
+        try:
+            yield
+        finally:
+            self._app_loop_is_blocked = False
+
     def close(self) -> None:
         with self._lock:
             self._closed = True
@@ -108,8 +121,9 @@ class HandlerThreads:
 
     def _loop(self) -> asyncio.AbstractEventLoop:
         # A sync action that was called on the app's loop is blocking it.
-        if self._app_loop is not None and self._app_loop.is_running() and self._app_loop is not running_loop():
-            return self._app_loop
+        app_loop = None if self._app_loop_is_blocked else self._app_loop
+        if app_loop is not None and app_loop.is_running() and app_loop is not running_loop():
+            return app_loop
         with self._lock:
             if self._own_loop is None:
                 self._own_loop = asyncio.new_event_loop()

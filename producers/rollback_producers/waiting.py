@@ -8,7 +8,7 @@ import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from inspect import isawaitable, iscoroutinefunction
 from typing import Any, TypeVar
 
@@ -23,6 +23,10 @@ class Waits(ABC):
         self._clock = clock
         self._threads = threads
 
+    def at_length(self) -> AbstractContextManager[None]:
+        """Put it around a wait for undos, whose handlers may need the thread that waits."""
+        return nullcontext()
+
     @abstractmethod
     async def result(self, future: Future[T]) -> T: ...
 
@@ -30,7 +34,7 @@ class Waits(ABC):
     async def sleep(self, seconds: float) -> None: ...
 
     @abstractmethod
-    async def for_ledger(self, change: Future[None], seconds: float) -> None:
+    async def for_ledger(self, change: Future[Any], seconds: float) -> None:
         """Wait on the ledger's clock, until it has changed or the time is up."""
 
     @abstractmethod
@@ -43,13 +47,16 @@ class Waits(ABC):
 
 
 class Blocking(Waits):
+    def at_length(self) -> AbstractContextManager[None]:
+        return self._threads.while_blocking()
+
     async def result(self, future: Future[T]) -> T:
         return future.result()
 
     async def sleep(self, seconds: float) -> None:
         self._clock.sleep(seconds)
 
-    async def for_ledger(self, change: Future[None], seconds: float) -> None:
+    async def for_ledger(self, change: Future[Any], seconds: float) -> None:
         self._clock.wait_for(change, seconds)
 
     async def for_peer(self, handover: Future[Any], seconds: float) -> None:
@@ -79,7 +86,7 @@ class Suspending(Waits):
     async def sleep(self, seconds: float) -> None:
         await self._clock.sleep_async(seconds)
 
-    async def for_ledger(self, change: Future[None], seconds: float) -> None:
+    async def for_ledger(self, change: Future[Any], seconds: float) -> None:
         await self._clock.wait_for_async(change, seconds)
 
     async def for_peer(self, handover: Future[Any], seconds: float) -> None:

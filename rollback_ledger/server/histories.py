@@ -42,6 +42,13 @@ class Histories:
         self._keep(history)
         return history
 
+    def state(self, run_id: str) -> RunState:
+        """Its `phase` is `None` if there is no such run."""
+        history = self._up_to_date(run_id)
+        if history.run.phase is not None:
+            self._keep(history)
+        return history.run
+
     def of_case(self, case_id: str) -> tuple[History, StepState]:
         run_id, number = split_step_id(case_id)
         history = self.of(run_id)

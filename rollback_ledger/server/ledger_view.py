@@ -10,6 +10,7 @@ from rollback_ledger.server.listings import Listings
 from rollback_ledger.server.masking import mask_model
 from rollback_ledger.server.overview import audit_of, held_actions, overview_of
 from rollback_processors.core import StepState
+from rollback_processors.families import Tree, tree_of
 from rollback_processors.storage.conditions import Apps
 from rollback_processors.storage.pages import RunPages
 from rollback_processors.storage.queries import HeldAction
@@ -17,6 +18,7 @@ from rollback_processors.storage.totals import queue_size
 from rollback_processors.transports.local import LocalLog
 from rollback_producers.errors import UnknownRun
 from rollback_schemas.limits import check_name, split_step_id
+from rollback_schemas.reports import Report
 
 _Value = TypeVar("_Value")
 
@@ -50,6 +52,13 @@ class LedgerView:
     def history(self, run_id: str) -> History:
         self.require_run(run_id)
         return self._histories.of(run_id)
+
+    def tree(self, run_id: str) -> Tree:
+        """It holds other apps' runs too, so whatever is made of it must be given `apps`."""
+        return tree_of(self.history(run_id).run, self._histories.state)
+
+    def report(self, run_id: str) -> Report:
+        return self.masked(self.tree(run_id).report(self.apps))
 
     def history_of_case(self, case_id: str) -> tuple[History, StepState]:
         self.require_step(case_id)

@@ -14,6 +14,8 @@ from rollback_ledger.ledger import Ledger
 from rollback_ledger.locations import Location
 from rollback_ledger.runtime import Runtime
 from rollback_ledger.testing.memory_log import MemoryLog, QueuedWorker
+from rollback_processors.answers import has_settled
+from rollback_processors.families import tree_of
 from rollback_processors.transports.local import LocalLog
 from rollback_producers.catalog import Catalog
 from rollback_producers.clock import Clock, Duration, to_seconds
@@ -80,10 +82,15 @@ class MemoryLedger(Ledger):
         """As `Ledger.wait`, with `timeout` on the virtual clock. Without one it gives up after a year."""
         seconds = _LONGEST_WAIT if timeout is None else to_seconds(timeout, "timeout", zero_allowed=True)
         self.report(id)  # Refuses an unknown run before any time has passed.
-        self._work(seconds, until=lambda: (self._log.queries.status(id) or RunStatus.RUNNING).settled)
+        self._work(seconds, until=lambda: self._has_settled(id))
         report = self.report(id)
-        if not report.status.settled:
-            raise TimeoutError(f"Run {id!r} is still {report.status} after {seconds:g} s on the virtual clock.")
+        if not (report.status.settled and (not report.children or self._has_settled(id))):
+            who = (
+                f"A child of run {id!r} has not settled"
+                if report.status.settled
+                else f"Run {id!r} is still {report.status}"
+            )
+            raise TimeoutError(f"{who} after {seconds:g} s on the virtual clock.")
         return report
 
     async def wait_async(self, id: str, timeout: Duration | None = None) -> Report:
@@ -111,6 +118,12 @@ class MemoryLedger(Ledger):
         self._queued = QueuedWorker(self.catalog, self._log, runtime.session, runtime.threads)
         self._log.serve(self._queued)
         return runtime
+
+    def _has_settled(self, run_id: str) -> bool:
+        queries = self._log.queries
+        if not (queries.status(run_id) or RunStatus.RUNNING).settled:
+            return False
+        return all(map(has_settled, tree_of(queries.state(run_id), queries.state).runs()))
 
     def _work(self, seconds: float, until: Callable[[], bool]) -> None:
         end = self._runtime.session.author.clock.now() + seconds

@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field
 
-from rollback_schemas.limits import MAX_NAME_LENGTH, MAX_SECONDS, MAX_STEPS, MAX_TEXT_LENGTH
+from rollback_schemas.limits import MAX_MARKS, MAX_NAME_LENGTH, MAX_SECONDS, MAX_STEPS, MAX_TEXT_LENGTH
 
 
 class Model(BaseModel):
@@ -33,6 +33,7 @@ Text = Annotated[str, Field(max_length=MAX_TEXT_LENGTH)]
 Seconds = Annotated[float, Field(ge=0, le=MAX_SECONDS, allow_inf_nan=False)]
 PositiveSeconds = Annotated[float, Field(gt=0, le=MAX_SECONDS, allow_inf_nan=False)]
 StepNumber = Annotated[int, Field(ge=1, le=MAX_STEPS)]
+AttemptNumber = Annotated[int, Field(ge=1, le=MAX_MARKS)]
 Time = Annotated[AwareDatetime, AfterValidator(_plausible)]
 
 

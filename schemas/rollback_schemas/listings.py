@@ -72,6 +72,8 @@ class PlannedStep(Model):
     reversibility: Reversibility
     plan: Plan
     detail: str
+    child: str | None = None
+    """The child run whose step it is. One whose steps cannot be shown has a single entry, with the number 0."""
 
 
 class Suspicion(StrEnum):

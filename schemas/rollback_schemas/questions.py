@@ -24,6 +24,7 @@ Seconds = Annotated[float, Meta(ge=0, le=MAX_SECONDS)]
 
 CASES_PER_QUESTION = 200
 RUNS_PER_QUESTION = 256
+CONVERSATIONS_PER_QUESTION = 1_000
 
 
 class Question(Struct, Generic[Answer], frozen=True, tag=True, tag_field="ask", forbid_unknown_fields=True):
@@ -61,6 +62,18 @@ class Past(NamedTuple):
     app: str
     steps: list[PastStep]
     """By number."""
+    savepoints: tuple[str, ...] = ()
+    last_attempt: int = 0
+    rewinds: int = 0
+    depth: int = 0
+    """How many ancestors it has."""
+
+
+class ConversationRun(NamedTuple):
+    run_id: str
+    status: RunStatus
+    has_undone: bool
+    """It has failed, or has rewound a part, or has children, which may have."""
 
 
 class Work(StrEnum):
@@ -92,6 +105,33 @@ class PastOf(AboutRun[Past], frozen=True):
 class PausedRuns(Question[list[str]], frozen=True):
     app: str
     key: str
+
+
+class RunsOfConversation(Question[list[ConversationRun]], frozen=True):
+    """The newest 1,000 runs that have a step made in any of these, oldest first."""
+
+    app: str
+    conversations: Annotated[list[str], Meta(max_length=CONVERSATIONS_PER_QUESTION)]
+
+
+class ObjectionToChild(Question[str | None], frozen=True):
+    """Why a run could not join with this handle. The handle is all the right that it takes to ask."""
+
+    handle: str
+
+
+class ObjectionToRewind(AboutRun[str | None], frozen=True):
+    """Why the run could not go back to this savepoint."""
+
+    to: str
+    by_its_agent: bool = False
+
+
+class ReportOfPart(Waiting[Report | None], frozen=True):
+    """Once the part has settled, or with no `seconds` as it stands. `rewind` is the id of the event that began it."""
+
+    run_id: str
+    rewind: str
 
 
 class StatusOf(AboutRun[RunStatus], frozen=True):
@@ -188,6 +228,10 @@ class TimelineOf(AboutRun[list[Entry]], frozen=True):
 
 class PreviewOf(AboutRun[list[PlannedStep]], frozen=True):
     pass
+
+
+class PreviewOfRewind(AboutRun[list[PlannedStep]], frozen=True):
+    to: str
 
 
 class CaseKeys(Question[list[CaseKey]], frozen=True):

@@ -1,36 +1,13 @@
 """What the ledger says about a run."""
 
-from collections import Counter
 from datetime import datetime
 from typing import Any
 
 from pydantic import Field
 
 from rollback_schemas.base import Model
+from rollback_schemas.summaries import lines_of
 from rollback_schemas.vocabulary import CaseReason, Reversibility, RunStatus, StepStatus
-
-_RUN_WORDS = {
-    RunStatus.RUNNING: "is running",
-    RunStatus.PAUSED: "is paused",
-    RunStatus.COMPLETED: "completed",
-    RunStatus.ROLLING_BACK: "is still being rolled back",
-    RunStatus.ROLLED_BACK: "was rolled back",
-    RunStatus.NEEDS_HUMAN: "was not fully rolled back and needs a person",
-    RunStatus.RESOLVED: "was not fully rolled back; a person has closed every case",
-}
-_STEP_WORDS = {
-    StepStatus.DEFERRED: "held back until the run succeeds",
-    StepStatus.STARTED: "started, with no result yet",
-    StepStatus.APPLIED: "applied",
-    StepStatus.IN_DOUBT: "in doubt: it may have happened",
-    StepStatus.NOT_APPLIED: "not applied",
-    StepStatus.UNCHANGED: "unchanged: it was already so",
-    StepStatus.REVERSING: "being undone, not confirmed yet",
-    StepStatus.REVERSED: "reversed",
-    StepStatus.NEEDS_HUMAN: "needs a person",
-    StepStatus.COMPENSATED: "compensated by a person",
-    StepStatus.WAIVED: "waived by a person",
-}
 
 
 class Evidence(Model):
@@ -89,10 +66,55 @@ class StepReport(Model):
     values: Values | None = None
     waiting: str | None = None
     """Why its undo is held up, if it is: for its turn on a resource, or by an outage."""
+    attempt: int | None = None
+    """The innermost attempt that it belongs to."""
+    rewound: bool = False
+    """It lies in a part that was rewound. Only its status says whether it is undone."""
+
+
+class Placed(Model):
+    """Something that lies between a run's steps."""
+
+    after_step: int
+    """The highest step number before it, or 0."""
+    place: int
+    """Orders those that follow the same step."""
+    attempt: int | None = None
+    """The innermost attempt that it lies in."""
+
+
+class AttemptReport(Placed):
+    number: int
+    rewound: bool
+
+
+class SavepointReport(Placed):
+    name: str
+    usable: bool
+    """False once a rewind has gone back past it."""
+
+
+class ChildReport(Placed):
+    run_id: str
+    app: str
+    status: RunStatus
+    rewound: bool
+    report: "Report | None" = None
+    """`None` if the reader may not see its app, or the ledger does not have it."""
+
+
+class RewindReport(Model):
+    """One partial rollback. Its status is that of a run's rollback, for the part alone."""
+
+    part: str
+    savepoint: str | None
+    attempt: int | None
+    cause: str
+    status: RunStatus
 
 
 class Report(Model):
-    """A run and its steps, in call order. `str(report)` is its summary."""
+    """A run, or a part of one, and its steps in call order. `str(report)` is its summary."""
 
     run_id: str
     app: str
@@ -102,29 +124,22 @@ class Report(Model):
     steps: list[StepReport]
     unreadable: list[str] = Field(default_factory=list)
     """The events that were set aside. If there are any, `steps` ends with the run's own case, as step 0."""
+    part: str | None = None
+    """Set if this tells only of a rewound part. The status, the failure and the lists are then that part's."""
+    parent: str | None = None
+    children: list[ChildReport] = Field(default_factory=list)
+    attempts: list[AttemptReport] = Field(default_factory=list)
+    savepoints: list[SavepointReport] = Field(default_factory=list)
+    rewinds: list[RewindReport] = Field(default_factory=list)
+    not_covered: list[str] = Field(default_factory=list)
+    """The ids of independent runs that began inside this one's block. Its rollback leaves them as they are."""
+    unplaced: list[str] = Field(default_factory=list)
+    """Of an attempt: steps and children that may or may not be its own, and were left standing."""
 
     @property
     def summary(self) -> str:
         """Plain text that says what was undone, what is pending and what a person must do."""
-        counts = Counter(step.status for step in self.steps)
-        tally = ", ".join(f"{count} {status}" for status, count in counts.items()) or "no steps"
-        lines = [f"Run {self.run_id} {_RUN_WORDS[self.status]} ({tally})."]
-        if self.failure:
-            lines.append(f"Cause: {self.failure}")
-        lines.extend(f"Set aside as unreadable: {account}" for account in self.unreadable)
-        for step in self.steps:
-            line = f"{step.number}. {step.action}: {_STEP_WORDS[step.status]}"
-            if step.status is StepStatus.NEEDS_HUMAN:
-                lines.append(f"{line} ({step.reason}). {step.detail}")
-                lines.extend(f"   {difference}" for difference in (step.values.lines if step.values else ()))
-                lines.extend(f"   - {instruction}" for instruction in step.next_steps)
-            elif step.waiting:
-                lines.append(f"{line}. {step.waiting}")
-            elif self.status is RunStatus.ROLLING_BACK and step.status in (StepStatus.APPLIED, StepStatus.IN_DOUBT):
-                lines.append(f"{line}; not undone yet.")
-            else:
-                lines.append(f"{line}.")
-        return "\n".join(printable(line) for line in lines)
+        return "\n".join(printable(line) for line in lines_of(self))
 
     def __str__(self) -> str:
         return self.summary

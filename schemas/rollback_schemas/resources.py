@@ -41,6 +41,8 @@ class Write(NamedTuple):
     replaced: tuple[Any, ...]
     """Snapshots that a read which misses it would show."""
     prior_is_known: bool = True
+    is_rewound: bool = False
+    """No undo of it will follow that of a later step of its run."""
 
 
 class Approach(NamedTuple):
@@ -76,6 +78,8 @@ class Prior(NamedTuple):
     cause: str = ""
     usable: bool = True
     """Whether an undo can go by it."""
+    relies_on: tuple[int, ...] = ()
+    """It can only if these steps of the same run are undone too."""
 
 
 class PriorRead(NamedTuple):

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from rollback_ledger import InvalidInput, Ledger
 from rollback_ledger.cli.common import connect
 from rollback_processors.core import Moment, decide
+from rollback_processors.families import Tree
 from rollback_processors.preview import preview_of
 from rollback_processors.storage import Queries, Store
 from rollback_processors.storage.database import Database
@@ -122,7 +123,7 @@ def put_through_everything(bodies):
             report = report_of(run)
             assert json.loads(report.model_dump_json())["run_id"] == run_id
             assert report.summary.encode()
-            preview_of(run)
+            preview_of(Tree(run, {}))
             for entry in timeline_of(queries.timeline(run_id)):
                 entry.model_dump_json()
         store.rebuild()

@@ -11,6 +11,7 @@ from rollback_processors.engine import Engine, Turn
 from rollback_processors.kafka.copies import Copy
 from rollback_processors.kafka.outbox import Outbox
 from rollback_processors.kafka.records import Layout, Received, origin_of
+from rollback_processors.relays import relayed
 from rollback_processors.storage.database import Database
 from rollback_processors.storage.outbox_rows import OutboxEdits
 from rollback_processors.views import awaited_by
@@ -173,7 +174,9 @@ class LedgerPartition(Partition):
             if change.may_issue_commands:
                 for command in change.commands():
                     self._emit(edits, record, layout.command(command, event, record))
-            if change.after.failed or change.after.holes:
+            for message in relayed(change):
+                self._emit(edits, record, layout.event(message.subject, encode(message)))
+            if change.after.failed or change.after.holes or change.after.parts.rewinds:
                 for update in change.case_updates():
                     awaited = awaited_by(change.after, change.after.steps[update.case.step])
                     self._emit(edits, record, layout.case(update, event, awaited))

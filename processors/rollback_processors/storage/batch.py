@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from rollback_processors.changes import Change
 from rollback_processors.core import Moment, Plan, RunState, decide, evolve
+from rollback_processors.core.run.kin import owes_a_notice
 from rollback_processors.core.run.state import NEVER
 from rollback_processors.storage import event_rows, tables
 from rollback_producers.ports import Receipt
@@ -25,10 +26,12 @@ _SECONDS_AFTER_A_BUG = 60.0
 class Entry:
     """A run's folded state, and what is known about its row."""
 
-    __slots__ = ("first_position", "refusals", "state", "step_rows", "timer_on_disk")
+    __slots__ = ("committed", "first_position", "refusals", "state", "step_rows", "timer_on_disk")
 
     def __init__(self, run_id: str) -> None:
         self.state = RunState(run_id)
+        self.committed: RunState | None = None
+        """Its state without what an open transaction has added."""
         self.first_position = 0
         self.refusals: dict[tuple[str, str], str | None] = {}
         """By source and id, which is how CloudEvents tells duplicates."""
@@ -72,6 +75,7 @@ class Batch:
         self._holes: list[tables.Row] = []
         self._hidden: dict[str, float] = {}
         self._finished: list[str] = []
+        self._flushed: list[Entry] = []
 
     def state(self, run_id: str) -> RunState:
         return self._entry(run_id).state
@@ -194,13 +198,14 @@ class Batch:
         for run_id, (stored, numbers) in self._unflushed.items():
             entry = self._cache[run_id]
             run = entry.state
+            self._flushed.append(entry)
             if run.phase is None:
                 continue
             status = run.status
             has_moved_on = run is not stored and status is not stored.status
             if run is not stored or run_id in self._timers:
                 timer = self._timers[run_id] if run_id in self._timers else _timer_before_planning(run)
-                if has_moved_on or run.agent is not stored.agent or not _covers(entry.timer_on_disk, timer):
+                if has_moved_on or tables.has_other_facts(stored, run) or not _covers(entry.timer_on_disk, timer):
                     entry.timer_on_disk = timer
                     writes.put_run(entry.first_position, run, timer)
             if has_moved_on and status and status.settled and not run.sets.active:
@@ -215,7 +220,10 @@ class Batch:
             buffer.clear()
 
     def trim_cache(self) -> None:
-        """Only with nothing left to flush, since an evicted run is read back from the log."""
+        """Only after the commit, since an evicted run is read back from the log."""
+        while self._flushed:
+            entry = self._flushed.pop()
+            entry.committed = entry.state
         # Holding on to finished runs costs more in garbage collection than folding the odd one again.
         while self._finished:
             self._cache.pop(self._finished.pop(), None)
@@ -256,6 +264,8 @@ class Batch:
 
     def _fold_stored(self, entry: Entry, row: event_rows.Row) -> None:
         change = entry.fold_row(row)
+        if entry.committed is None or entry.committed is change.before:
+            entry.committed = change.after
         if change.after.holes is not change.before.holes and tables.lacks_hole(self.connection, change.position):
             self.stale.add(change.after.id)
 
@@ -271,4 +281,4 @@ def _timer_before_planning(run: RunState) -> float:
     waiting = (
         sets.active or sets.in_flight or sets.not_yet_overdue or sets.blocked or not (run.status and run.status.settled)
     )
-    return 0.0 if waiting else NEVER
+    return 0.0 if waiting or owes_a_notice(run) else NEVER

@@ -1,8 +1,15 @@
 """Single facts from a store."""
 
+import json
+
 from rollback_processors.core import StepState
 from rollback_processors.storage import event_rows
 from rollback_processors.storage.queries import Queries
+from rollback_schemas.questions import ConversationRun
+from rollback_schemas.vocabulary import RunStatus
+
+_RUNS_OF_A_CONVERSATION = 1_000
+_NOTHING_UNDONE = (RunStatus.RUNNING, RunStatus.PAUSED, RunStatus.COMPLETED)
 
 
 def last_position(queries: Queries) -> int:
@@ -19,3 +26,16 @@ def is_superseded(queries: Queries, run_id: str, step: StepState) -> bool:
     query = """SELECT 1 FROM steps WHERE resource = ? AND turn >= ? AND (turn > ?2 OR run_id != ? OR number > ?)
         AND status NOT IN ('deferred', 'not_applied', 'reversed') LIMIT 1"""
     return bool(queries.select(query, step.intent.resource, step.intent.turn, run_id, step.number))
+
+
+def runs_of_conversations(queries: Queries, app: str, conversations: list[str]) -> list[ConversationRun]:
+    """By their start, on which every copy of the log agrees."""
+    query = """SELECT run_id, status, is_divided FROM runs WHERE run_id IN (
+            SELECT run_id FROM conversations WHERE app = ? AND conversation IN (SELECT value FROM json_each(?))
+        ) ORDER BY started_at DESC, position DESC LIMIT ?"""
+    return [
+        ConversationRun(run_id, RunStatus(status), bool(is_divided) or status not in _NOTHING_UNDONE)
+        for run_id, status, is_divided in reversed(
+            queries.select(query, app, json.dumps(conversations), _RUNS_OF_A_CONVERSATION)
+        )
+    ]

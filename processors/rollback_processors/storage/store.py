@@ -62,6 +62,11 @@ class Store:
         entry = self._cache.get(run_id)
         return None if entry is None else entry.state
 
+    def committed(self, run_id: str) -> RunState | None:
+        """From any thread. It is never ahead of the database, and lacks only others' latest writes."""
+        entry = self._cache.get(run_id)
+        return None if entry is None else entry.committed
+
     def changed_elsewhere(self) -> bool:
         """Whether another connection has written since our last transaction. It takes no lock on the file."""
         return self.database.data_version() != self._data_version

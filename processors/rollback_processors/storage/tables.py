@@ -12,10 +12,10 @@ from rollback_processors.storage.rows import execute_for_rows
 from rollback_processors.views import awaited_by
 from rollback_schemas.vocabulary import CommandKind, Method, RunStatus, StepStatus
 
-DERIVED_VERSION = 6
+DERIVED_VERSION = 7
 """Raise this when the tables or their meaning change. A store of another version is rebuilt when it is opened."""
 
-TABLES = ("derived", "runs", "steps", "commands", "case_feed", "holes", "edited_runs")
+TABLES = ("derived", "runs", "steps", "commands", "case_feed", "holes", "conversations", "edited_runs")
 
 _SCHEMA = """
 CREATE TABLE derived (version INTEGER NOT NULL);
@@ -27,6 +27,7 @@ CREATE TABLE runs (
     status TEXT NOT NULL,
     started_at REAL NOT NULL,
     pause_key TEXT,
+    is_divided INTEGER NOT NULL,   -- it has had a rewind, or has children
     wake_at REAL                   -- the durable timer: when the processor must look at the run, at the latest
 );
 CREATE INDEX runs_by_status ON runs (status, position);
@@ -95,6 +96,13 @@ CREATE TABLE holes (               -- the events that were set aside as unreadab
     account TEXT NOT NULL
 );
 
+CREATE TABLE conversations (
+    app TEXT NOT NULL,
+    conversation TEXT NOT NULL,
+    run_id TEXT NOT NULL,
+    PRIMARY KEY (app, conversation, run_id)
+) WITHOUT ROWID;
+
 CREATE TABLE edited_runs (run_id TEXT NOT NULL);
 
 CREATE TRIGGER IF NOT EXISTS note_edits AFTER UPDATE OF body ON events  -- the ledger makes none: someone else did
@@ -109,7 +117,8 @@ _PLAIN_COLUMNS = 10
 _PUT_PLAIN_STEP = """INSERT OR REPLACE INTO steps
     (run_id, number, app, action, reversibility, method, site, status, confirm_seconds, retractions) VALUES {rows}"""
 _PUT_RUN = """INSERT INTO runs VALUES {rows} ON CONFLICT (position)
-    DO UPDATE SET status = excluded.status, pause_key = excluded.pause_key, wake_at = excluded.wake_at"""
+    DO UPDATE SET status = excluded.status, pause_key = excluded.pause_key, is_divided = excluded.is_divided,
+    wake_at = excluded.wake_at"""
 
 
 @dataclass
@@ -123,6 +132,7 @@ class Writes:
     plain_steps: list[Row] = field(default_factory=list)
     commands: list[Row] = field(default_factory=list)
     closed_commands: list[Row] = field(default_factory=list)
+    conversations: list[Row] = field(default_factory=list)
     resources: set[str] = field(default_factory=set)
     """Those on which a step has moved on, so that another may now go ahead."""
     has_moved_a_waiting_undo: bool = False
@@ -131,7 +141,8 @@ class Writes:
         wake_at = None if timer == NEVER else timer
         agent = run.agent
         pause_key = agent.pause_key if run.phase is RunStatus.PAUSED else None
-        self.runs.append((position, run.id, agent.app, str(run.status), agent.started_at, pause_key, wake_at))
+        facts = agent.app, str(run.status), agent.started_at, pause_key, _is_divided(run)
+        self.runs.append((position, run.id, *facts, wake_at))
 
     def put_step(
         self, stored: RunState, run: RunState, number: int, rows: dict[int, Row], hidden_until: dict[str, float]
@@ -139,6 +150,8 @@ class Writes:
         """`rows` has some of the run's stored step rows, and is kept up to date."""
         step, earlier = run.steps[number], stored.steps.get(number)
         stored_row = None if earlier is None else rows.get(number) or _step_row(stored, earlier)
+        if earlier is None and step.intent.conversation is not None:
+            self.conversations.append((run.agent.app, step.intent.conversation, run.id))
         row = rows[number] = _step_row(run, step)
         if row != stored_row:
             (self.plain_steps if len(row) == _PLAIN_COLUMNS else self.steps).append(row)
@@ -161,6 +174,7 @@ class Writes:
             ("INSERT OR REPLACE INTO commands VALUES {rows}", self.commands),
             ("INSERT INTO case_feed VALUES {rows}", self.feed),
             ("INSERT OR REPLACE INTO holes VALUES {rows}", self.holes),
+            ("INSERT OR IGNORE INTO conversations VALUES {rows}", self.conversations),
         ):
             if rows:
                 execute_for_rows(connection, statement, rows)
@@ -171,6 +185,15 @@ class Writes:
         self.has_moved_a_waiting_undo |= Stage.WAITING in (before, after)
         if before is Stage.WAITING or after not in (Stage.HOLDING, Stage.QUEUED, Stage.UNDOING):
             self.resources.add(resource)
+
+
+def has_other_facts(stored: RunState, run: RunState) -> bool:
+    """Whether its row differs in more than the status and the timer."""
+    return run.agent is not stored.agent or _is_divided(run) != _is_divided(stored)
+
+
+def _is_divided(run: RunState) -> bool:
+    return bool(run.parts.rewinds or run.family.children)
 
 
 def has_waiting_undos(connection: sqlite3.Connection) -> bool:

@@ -81,6 +81,8 @@ class Committer:
             receipts = [turn.append(event, body) for event, body in events]
             if self.decides:
                 turn.decide()
+            else:
+                turn.relay()
             deliveries = self._hand_out(turn, scan or batch.changed_elsewhere) if self.takers else []
             if self.decides and deliveries:
                 turn.decide()  # A claim can bring a command's deadline forward.

@@ -5,27 +5,35 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, InvalidStateError
 from contextlib import contextmanager, suppress
+from time import monotonic
 from typing import Any
 
 from rollback_processors.answers import Answers, awaits_snapshot, has_settled
 from rollback_processors.case_queues.queue import CaseQueue
 from rollback_processors.changes import Change
 from rollback_processors.core import RunState
+from rollback_processors.core.run.parts import Rewind
 from rollback_processors.engine import Engine
+from rollback_processors.families import Tree, report_of_part
+from rollback_processors.outlines import status_of_part
 from rollback_processors.resources import Resources
 from rollback_processors.storage import Queries
 from rollback_processors.storage.conditions import Apps
 from rollback_processors.views import command_of, report_of
 from rollback_processors.waiters import Waiters
+from rollback_producers.errors import UnknownRun
 from rollback_producers.ports import Log
 from rollback_producers.waiting import Waits
 from rollback_schemas import questions as q
 from rollback_schemas.commands import Command
 from rollback_schemas.errors import LedgerError
+from rollback_schemas.reports import Report
 from rollback_schemas.resources import Admission, Approach
 from rollback_schemas.vocabulary import RunStatus
 
 Watcher = Callable[[RunState], None]
+
+_SECONDS_FOR_A_RELAY = 0.1
 
 
 class LocalLog(Log):
@@ -41,7 +49,7 @@ class LocalLog(Log):
         self.on_changes: Callable[[list[Change]], None] | None = None
         """Told of each committed batch, likewise."""
         self._resources = Resources(self.queries, engine)
-        self._answers = Answers(self.queries, self._resources, lambda event: self.append(event))
+        self._answers = Answers(self.queries, self._resources, lambda event: self.append(event), engine.store.committed)
         self._store = engine.store
         self._waiters = Waiters()
         self._watchers: dict[str, list[Watcher]] = {}
@@ -78,8 +86,9 @@ class LocalLog(Log):
             case q.ApproachFor(entrant) | q.AdmissionFor(entrant) if question.seconds:
                 return await self._after_a_move(entrant.resource, question, waits, apps)
             case q.ReportOnceSettled(run_id):
-                run = await self._once(has_settled, run_id, question.seconds, waits)
-                return None if run is None else report_of(run)
+                return await self._report_once_settled(run_id, question.seconds, waits, apps)
+            case q.ReportOfPart():
+                return await self._report_of_part(question, waits, apps)
             case q.IsDone(work, run_id):
                 is_done = has_settled if work is q.Work.ROLLBACK else lambda run: not awaits_snapshot(run)
                 return await self._once(is_done, run_id, question.seconds, waits) is not None
@@ -97,6 +106,48 @@ class LocalLog(Log):
             else:
                 return answer
         return self._answers.to(question, apps)
+
+    async def _report_once_settled(self, run_id: str, seconds: float, waits: Waits, apps: Apps) -> Report | None:
+        give_up_at = monotonic() + seconds
+        run = await self._once(has_settled, run_id, seconds, waits)
+        if run is None or not run.family.children:
+            return None if run is None else report_of(run)
+        tree: Tree = await waits.call(self._answers.tree, run_id, None)
+        if not (unsettled := [each.id for each in tree.runs() if not has_settled(each)]):
+            report: Report = await waits.call(tree.report, apps, None)
+            return report
+        for other in unsettled:
+            await self._once(has_settled, other, max(0.0, give_up_at - monotonic()), waits)
+        return None
+
+    async def _report_of_part(self, question: q.ReportOfPart, waits: Waits, apps: Apps) -> Report | None:
+        """It goes by the state in memory, so that it costs no more in a long run than in a short one."""
+        run_id, reached = question.run_id, Future[RunState]()
+
+        def rewind_in(run: RunState) -> Rewind | None:
+            return run.parts.rewinds.get(run.parts.by_event.get(question.rewind, 0))
+
+        def offer(run: RunState) -> None:
+            if (rewind := rewind_in(run)) is not None and status_of_part(run, rewind).settled:
+                with suppress(InvalidStateError):
+                    reached.set_result(run)
+
+        with self._watching(run_id, offer):
+            offer(run := self._store.committed(run_id) or await waits.call(self.queries.state, run_id, None))
+            if question.seconds and not reached.done():
+                await waits.for_ledger(reached, question.seconds)
+                if not reached.done():
+                    return None
+        run = reached.result() if reached.done() else await waits.call(self.queries.state, run_id, None)
+        if (rewind := rewind_in(run)) is None:
+            raise UnknownRun(f"Run {run_id!r} has no such rewind.")
+        if not run.family.children:
+            return report_of_part(run, rewind, self.queries.state, apps)
+        report: Report = await waits.call(lambda _: report_of_part(run, rewind, self.queries.state, apps), None, None)
+        if question.seconds and not report.status.settled:
+            await waits.sleep(min(question.seconds, _SECONDS_FOR_A_RELAY))  # A child has yet to tell that it reopened.
+            return None
+        return report
 
     async def _once(
         self, holds: Callable[[RunState], bool], run_id: str, seconds: float, waits: Waits

@@ -12,6 +12,7 @@ from rollback_ledger.server.access import Caller
 from rollback_ledger.server.services import SOURCE
 from rollback_ledger.server.tokens import Role
 from rollback_processors.core.run.decide import SOURCE as PROCESSOR
+from rollback_processors.relays import SOURCE as RELAY
 from rollback_schemas import events
 from rollback_schemas.base import Payload
 from rollback_schemas.envelope import PAYLOADS, SCHEMA_VERSION, Event, decode, explain
@@ -36,13 +37,13 @@ def admit(body: bytes, caller: Caller) -> Event:
     caller.require([role], f"type: {event.type}")
     if event.causationid is not None:
         raise HTTPException(403, "causationid: only the processor's decisions have one. Leave it out.")
-    if event.source in (PROCESSOR, SOURCE):
+    if event.source in (PROCESSOR, RELAY, SOURCE):
         raise HTTPException(403, "source: that one is the ledger's own. Name your program.")
     if event.schemaversion > SCHEMA_VERSION:
         raise InvalidInput(f"schemaversion: this server knows version {SCHEMA_VERSION}.")
     _check_types(event, body)
     check_words(event.data, "data.")
-    if isinstance(event.data, events.RunStarted):
+    if isinstance(event.data, events.RunStarted | events.ChildJoined):
         check_name(event.data.app, "app (data.app)")
     if isinstance(event.data, events.Intent):
         check_name(event.data.action, "action (data.action)")

@@ -13,6 +13,7 @@ from rollback_ledger.server.api.binary_mode import as_structured
 from rollback_ledger.server.api.intake import admit, check_words
 from rollback_ledger.server.api.openapi import EVENT_REQUEST
 from rollback_ledger.server.api.parameters import Agent, CaughtUp, Poller, Problem, Publisher
+from rollback_ledger.server.joining import refusal_by_handle
 from rollback_ledger.server.listings import CommandFilter, CommandPage
 from rollback_ledger.server.services import Services, Shared
 from rollback_processors.core.resource import holding
@@ -29,7 +30,9 @@ router = APIRouter(tags=["Agents and pollers"])
 class Receipt(BaseModel):
     counted: bool = Field(description="Whether the event took effect. Run an action only if its step's start did.")
     refusal: str | None = Field(description="Why it did not count.")
-    status: RunStatus | None = Field(description="The run's status just after it, or null if there is no such run.")
+    status: RunStatus | None = Field(
+        description="The run's status just after it, or null if there is no such run, or a child joined it."
+    )
     duplicate: bool = Field(description="This source and id came before, and nothing was added.")
 
 
@@ -111,6 +114,8 @@ async def answer_probe(answer: Answer, response: Response, caller: Poller, servi
 
 async def _record(event: Event, caller: Caller, services: Services, response: Response) -> Receipt:
     receipt = await _refusal_by_app(event, caller, services)
+    if receipt is None and (refused := await refusal_by_handle(event, services)) is not None:
+        receipt = Receipt(counted=False, refusal=refused.refusal, status=None, duplicate=False)
     if receipt is None:
         receipt = await _append(event, caller, services)
         if not receipt.counted and isinstance(event.data, events.RunStarted):
@@ -125,8 +130,10 @@ async def _refusal_by_app(event: Event, caller: Caller, services: Services) -> R
     if caller.apps is None:
         return None
     starts = event.data if isinstance(event.data, events.RunStarted) else None
-    if starts is not None and starts.app not in caller.apps:
+    if isinstance(event.data, events.RunStarted | events.ChildJoined) and event.data.app not in caller.apps:
         raise HTTPException(403, f"data.app: the token {caller.name} is limited to {', '.join(sorted(caller.apps))}.")
+    if isinstance(event.data, events.ChildJoined):
+        return None
     app = await services.run_apps.of(event.subject, services.waits)
     if app in caller.apps or (starts is not None and app is None):
         return None
@@ -140,7 +147,8 @@ async def _append(event: Event, caller: Caller, services: Services) -> Receipt:
     refusal = receipt.refusal
     if receipt.duplicate and not await run_in_threadpool(_is_recorded, event, services):
         refusal = "a different event has this source and id; give each event an id of its own"
-    return Receipt(counted=refusal is None, refusal=refusal, status=receipt.status, duplicate=receipt.duplicate)
+    status = None if isinstance(event.data, events.ChildJoined) else receipt.status
+    return Receipt(counted=refusal is None, refusal=refusal, status=status, duplicate=receipt.duplicate)
 
 
 def _is_recorded(event: Event, services: Services) -> bool:

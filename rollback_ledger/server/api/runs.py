@@ -10,7 +10,6 @@ from rollback_ledger.server.comparison import Comparison
 from rollback_ledger.server.listings import RunFilter, RunPage
 from rollback_ledger.server.services import Shared
 from rollback_processors.preview import preview_of
-from rollback_processors.views import report_of
 from rollback_schemas.base import Text
 from rollback_schemas.limits import split_step_id
 from rollback_schemas.listings import Audit, Entry, PlannedStep
@@ -32,7 +31,7 @@ def list_runs(wanted: Annotated[RunFilter, Query()], caller: Reader, view: Caugh
 @router.get("/runs/{run_id}")
 def get_run(run_id: RunId, caller: ReaderOrAgent, view: CaughtUp) -> Report:
     """The run's report: its status, and each step's status and evidence. Roles: viewer, operator, agent."""
-    return view.masked(report_of(view.history(run_id).run))
+    return view.report(run_id)
 
 
 @router.get("/runs/{run_id}/timeline")
@@ -52,7 +51,7 @@ def get_comparison(run_id: RunId, caller: Reader, services: Shared, view: Caught
 @router.get("/runs/{run_id}/preview")
 def preview_rollback(run_id: RunId, caller: Reader, view: CaughtUp) -> list[PlannedStep]:
     """What a rollback would do, newest step first. It changes nothing. Roles: viewer, operator."""
-    return view.masked(preview_of(view.history(run_id).run))
+    return view.masked(preview_of(view.tree(run_id), view.apps))
 
 
 @router.post("/runs/{run_id}/rollback", status_code=202)
@@ -62,7 +61,7 @@ def request_rollback(
     """Begin a rollback, unless the run has already failed. Read the run until it settles. Role: operator."""
     view.require_run(run_id)
     services.client.rollback(run_id, by=caller.name, reason=body.reason if body else "")
-    return view.masked(report_of(view.history(run_id).run))
+    return view.report(run_id)
 
 
 @router.post("/steps/{step_id}/check", status_code=202)

@@ -131,7 +131,7 @@ def run(
         steps=numbers._replace(items=[_view(services, history, history.run.steps[n]) for n in numbers.items]),
         entries=_entries(history.timeline, events, commands),
         commands=commands,
-        preview=None if history.run.failed else preview_of(history.run),
+        preview=None if history.run.failed else preview_of(session.view.tree(id), session.view.apps),
     )
 
 

@@ -6,19 +6,20 @@ from msgspec import Raw
 
 from rollback_ledger.server.access import Caller
 from rollback_ledger.server.exchange.rights import check_event
+from rollback_ledger.server.joining import refusal_by_handle
 from rollback_ledger.server.services import SOURCE, Services
-from rollback_processors import resources
+from rollback_processors import relays, resources
 from rollback_processors.core.run import decide
 from rollback_producers.errors import AccessDenied
 from rollback_producers.ports import Receipt
 from rollback_schemas.envelope import SCHEMA_VERSION, Event, decode_for_appending
 from rollback_schemas.errors import InvalidInput
-from rollback_schemas.events import CommandClaimed, Intent, RunRenewed, RunStarted
+from rollback_schemas.events import ChildJoined, CommandClaimed, Intent, RunRenewed, RunStarted
 from rollback_schemas.limits import check_name
 
 Refused = InvalidInput | AccessDenied
 
-_OWN_SOURCES = (SOURCE, decide.SOURCE, resources.SOURCE)
+_OWN_SOURCES = (SOURCE, decide.SOURCE, resources.SOURCE, relays.SOURCE)
 # In the core's own words, so that another app's run cannot be told from one that never started.
 _NOT_STARTED = Receipt("the run has not started", None)
 _ALREADY_USED = Receipt("the run id is already used", None)
@@ -32,7 +33,7 @@ def read_event(body: Raw, caller: Caller) -> Event | Refused:
             raise AccessDenied("Only the ledger's own events have that source, or a causationid.")
         if event.schemaversion > SCHEMA_VERSION:
             raise InvalidInput(f"The server knows events of version {SCHEMA_VERSION}. Upgrade it before its clients.")
-        if isinstance(event.data, RunStarted):
+        if isinstance(event.data, RunStarted | ChildJoined):
             check_name(event.data.app, "app")
         elif isinstance(event.data, Intent):
             check_name(event.data.action, "action")
@@ -49,24 +50,35 @@ async def append_all(events: list[Event | Refused], caller: Caller, services: Se
     if caller.apps is not None:
         started = {event.subject for event in events if isinstance(event, Event) and type(event.data) is not RunStarted}
         await services.run_apps.learn(started, services.waits)
-    sent = [_append(event, caller, services) if isinstance(event, Event) else event for event in events]
+    turned_away = [await refusal_by_handle(event, services) if isinstance(event, Event) else event for event in events]
+    sent = [
+        refused or _append(event, caller, services) if isinstance(event, Event) else event
+        for event, refused in zip(events, turned_away, strict=True)
+    ]
     # The last first, since the others are then done too.
     for outcome in reversed(sent):
         if isinstance(outcome, Future) and not outcome.done():
             await services.waits.result(outcome)
     outcomes = [outcome.result() if isinstance(outcome, Future) else outcome for outcome in sent]
     return [
-        # Another app may have started a run of that id at the same moment.
-        _ALREADY_USED if isinstance(event, Event) and _is_anothers_id(event, caller, services) else outcome
+        _as_told(event, outcome, caller, services) if isinstance(event, Event) else outcome
         for event, outcome in zip(events, outcomes, strict=True)
     ]
+
+
+def _as_told(event: Event, outcome: Receipt | Refused, caller: Caller, services: Services) -> Receipt | Refused:
+    if _is_anothers_id(event, caller, services):
+        return _ALREADY_USED  # Another app may have started a run of that id at the same moment.
+    return (
+        outcome._replace(status=None) if isinstance(outcome, Receipt) and type(event.data) is ChildJoined else outcome
+    )
 
 
 def _append(event: Event, caller: Caller, services: Services) -> Future[Receipt] | Receipt | Refused:
     if _is_anothers_id(event, caller, services):
         return _ALREADY_USED
-    is_for_a_started_run = type(event.data) is not RunStarted
-    if caller.apps is not None and is_for_a_started_run and services.run_apps.known(event.subject) not in caller.apps:
+    needs_its_own_run = type(event.data) not in (RunStarted, ChildJoined)
+    if caller.apps is not None and needs_its_own_run and services.run_apps.known(event.subject) not in caller.apps:
         return _NOT_STARTED
     try:
         return services.log.append(event)

@@ -23,19 +23,21 @@ EVENTS: dict[type[Payload], tuple[Role, ...]] = {
     **dict.fromkeys([events.Confirmation, events.HandlerAppeared, events.UndoResumed], _POLLERS),
     **dict.fromkeys([events.CaseClaimed, events.CaseReleased, events.CaseCommented], _OPERATORS),
     **dict.fromkeys([events.CaseResolved, events.CaseRetried, events.CheckRequested], _OPERATORS),
-    events.RollbackRequested: _OPERATORS + _WORKERS,
+    **dict.fromkeys([events.RollbackRequested, events.RewindRequested], _OPERATORS + _WORKERS),
 }
 QUESTIONS: dict[type[q.Question[Any]], tuple[Role, ...]] = {
     Hello: tuple(Role),
     **dict.fromkeys([q.ApproachFor, q.AdmissionFor, q.PastOf, q.PausedRuns, q.StillAtWork, q.IsDone], _AGENTS),
     **dict.fromkeys([q.StatusOf, q.ReportOf, q.ReportOnceSettled, q.KeysOfFinished], _AGENTS + READERS),
+    **dict.fromkeys([q.ObjectionToChild, q.RunsOfConversation], _AGENTS),
+    **dict.fromkeys([q.ObjectionToRewind, q.ReportOfPart], _AGENTS + READERS),
     **dict.fromkeys([NextCommands, q.StalledSteps, q.SightFor, q.CheckOnOlder], _POLLERS),
     q.ClearanceFor: _WORKERS,
     **dict.fromkeys([q.CaseKeys, q.CasesAt], READERS + _WORKERS),
-    **dict.fromkeys([q.Runs, q.TimelineOf, q.PreviewOf, q.CaseOf, q.AuditOf], READERS),
+    **dict.fromkeys([q.Runs, q.TimelineOf, q.PreviewOf, q.PreviewOfRewind, q.CaseOf, q.AuditOf], READERS),
     **dict.fromkeys([NextChanges, HoldSubscription, ReleaseSubscription], READERS),
 }
-_FOR_AN_APPS_OWN_AGENTS = (events.RollbackRequested, q.CaseKeys, q.CasesAt)
+_FOR_AN_APPS_OWN_AGENTS = (events.RollbackRequested, events.RewindRequested, q.CaseKeys, q.CasesAt)
 """`Ledger.rollback` and `Ledger.cases`. They would give an agent's token that is for every app far more than it had."""
 
 _REMEDIES = {
@@ -45,7 +47,7 @@ _REMEDIES = {
 
 def check_event(data: Payload, caller: Caller) -> None:
     _require(type(data), EVENTS.get(type(data), ()), f"Writing {data.TYPE or 'that event'}", caller)
-    if isinstance(data, events.RunStarted):
+    if isinstance(data, events.RunStarted | events.ChildJoined):
         _require_app(data.app, caller)
     is_an_act = isinstance(data, events.PEOPLE_EVENTS) and caller.role is not None
     if is_an_act and getattr(data, "by", None) != caller.name:

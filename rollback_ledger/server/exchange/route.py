@@ -36,8 +36,10 @@ from rollback_schemas.questions import (
     CaseOf,
     CasesAt,
     PreviewOf,
+    PreviewOfRewind,
     Question,
     ReportOf,
+    ReportOfPart,
     ReportOnceSettled,
     TimelineOf,
     Waiting,
@@ -46,7 +48,17 @@ from rollback_schemas.subscriptions import HoldSubscription, NextChanges, Releas
 
 _REQUEST = Decoder(Request)
 _QUESTION: Decoder[Question[Any]] = Decoder(reduce(or_, QUESTIONS))
-_WITH_REASONS = ReportOf | ReportOnceSettled | TimelineOf | PreviewOf | CaseOf | CasesAt | NextChanges
+_WITH_REASONS = (
+    ReportOf
+    | ReportOfPart
+    | ReportOnceSettled
+    | TimelineOf
+    | PreviewOf
+    | PreviewOfRewind
+    | CaseOf
+    | CasesAt
+    | NextChanges
+)
 _FAULTS = tuple(FAULTS.values())
 
 

@@ -23,6 +23,16 @@ from rollback_schemas.events.decisions import (
     StepUnblocked,
     Verdict,
 )
+from rollback_schemas.events.family import (
+    ChildGivenUp,
+    ChildJoined,
+    ChildRecalled,
+    ChildReported,
+    ParentNotified,
+    RunNested,
+    RunRecalled,
+)
+from rollback_schemas.events.parts import AttemptStarted, RewindRequested, RewindStarted, SavepointSet
 from rollback_schemas.events.people import (
     CaseClaimed,
     CaseCommented,
@@ -49,7 +59,9 @@ __all__ = [
     "DECISIONS",
     "LEDGER_EVENTS",
     "PEOPLE_EVENTS",
+    "RELAYED_EVENTS",
     "WORKER_EVENTS",
+    "AttemptStarted",
     "CaseClaimed",
     "CaseCommented",
     "CaseOverdue",
@@ -57,6 +69,10 @@ __all__ = [
     "CaseResolved",
     "CaseRetried",
     "CheckRequested",
+    "ChildGivenUp",
+    "ChildJoined",
+    "ChildRecalled",
+    "ChildReported",
     "CommandClaimed",
     "CommandExpired",
     "CommandIssued",
@@ -66,16 +82,22 @@ __all__ = [
     "ImportFinished",
     "ImportStarted",
     "Intent",
+    "ParentNotified",
     "Reading",
     "ResourceReused",
+    "RewindRequested",
+    "RewindStarted",
     "RollbackRequested",
     "RunCompleted",
     "RunExpired",
     "RunFailed",
+    "RunNested",
     "RunPaused",
+    "RunRecalled",
     "RunRenewed",
     "RunResumed",
     "RunStarted",
+    "SavepointSet",
     "StepAbandoned",
     "StepDeferred",
     "StepFinished",
@@ -98,10 +120,16 @@ AGENT_EVENTS = (
     StepStarted,
     StepFinished,
     ResourceReused,
+    AttemptStarted,
+    SavepointSet,
+    RewindStarted,
+    ChildJoined,
+    RunNested,
 )
 WORKER_EVENTS = (CommandClaimed, UndoReported, Confirmation, HandlerAppeared, UndoResumed)
 PEOPLE_EVENTS = (
     RollbackRequested,
+    RewindRequested,
     CheckRequested,
     CaseClaimed,
     CaseReleased,
@@ -111,5 +139,17 @@ PEOPLE_EVENTS = (
     ImportStarted,
     ImportFinished,
 )
-DECISIONS = (RunExpired, StepAbandoned, CommandIssued, CommandExpired, Verdict, StepUnblocked, CaseOverdue)
-LEDGER_EVENTS = (*AGENT_EVENTS, *WORKER_EVENTS, *PEOPLE_EVENTS, *DECISIONS, EventUnreadable)
+DECISIONS = (
+    RunExpired,
+    StepAbandoned,
+    CommandIssued,
+    CommandExpired,
+    Verdict,
+    StepUnblocked,
+    CaseOverdue,
+    ChildRecalled,
+    ChildGivenUp,
+    ParentNotified,
+)
+RELAYED_EVENTS = (RunRecalled, ChildReported)
+LEDGER_EVENTS = (*AGENT_EVENTS, *WORKER_EVENTS, *PEOPLE_EVENTS, *DECISIONS, *RELAYED_EVENTS, EventUnreadable)

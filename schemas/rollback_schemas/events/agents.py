@@ -1,11 +1,25 @@
 """Events that agents write."""
 
-from typing import Any
+from typing import Annotated, Any
 
 from pydantic import Field
 
-from rollback_schemas.base import Model, Name, Payload, PositiveSeconds, Seconds, StepNumber, Text, Time, one_of
+from rollback_schemas import handles
+from rollback_schemas.base import (
+    AttemptNumber,
+    Model,
+    Name,
+    Payload,
+    PositiveSeconds,
+    Seconds,
+    StepNumber,
+    Text,
+    Time,
+    one_of,
+)
 from rollback_schemas.vocabulary import DIFFERENCE, UNKNOWN, Doubt, Method, Reversibility, Seen, StepStatus
+
+HandleText = Annotated[str, Field(pattern=handles.PATTERN, max_length=handles.LONGEST)]
 
 
 class Owned(Payload):
@@ -19,6 +33,7 @@ class RunStarted(Owned):
     app: Name
     lease: PositiveSeconds = Field(default=30, description="The run fails after this much silence from its owner.")
     timeout: PositiveSeconds | None = None
+    parent: HandleText | None = Field(default=None, description="The handle of the run that it joins as a child.")
 
 
 class RunRenewed(Owned):
@@ -71,6 +86,7 @@ class Intent(Owned):
     """Everything that a rollback needs to know about a step, fixed before it happens."""
 
     step: StepNumber
+    attempt: AttemptNumber | None = Field(default=None, description="The innermost attempt that it belongs to.")
     action: Name
     reversibility: str = one_of(Reversibility)
     method: str | None = one_of([*Method, DIFFERENCE], "Defaults to undo, probe or none, by class.", default=None)
@@ -92,6 +108,9 @@ class Intent(Owned):
     prior_error: Text | None = None
     prior_checked: bool = Field(default=False, description="That read was held against the ledger's own recent writes.")
     prior_doubt: str | None = one_of(Doubt, "It will do for an undo, but cannot show a no-op.", default=None)
+    prior_relies_on: tuple[StepNumber, ...] | None = Field(
+        default=None, description="That read will do for an undo only if these earlier steps are undone too."
+    )
     before: Any = Field(default=None, description="The snapshot taken before the action.")
     looked_up_by: tuple[str, ...] = Field(default=(), description="With no `expect`, the arguments that it went by.")
     expected: tuple[Any, ...] = Field(default=(), description="Snapshots that would mean the action is applied.")
@@ -100,6 +119,7 @@ class Intent(Owned):
     secrets: bool | None = Field(default=None, description="The run has met a secret. By default, if any is withheld.")
     call_id: Name | None = Field(default=None, description="The agent framework's id for this tool call.")
     model_turn: Name | None = Field(default=None, description="The model's answer within which that id is unique.")
+    conversation: Name | None = Field(default=None, description="The model's conversation that it was made in.")
     untagged: bool = False
     conditional: bool = Field(
         default=False,

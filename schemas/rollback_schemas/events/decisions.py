@@ -15,7 +15,9 @@ class RunExpired(Payload):
     """The run failed because a deadline passed."""
 
     TYPE = "rollback.run.expired"
-    deadline: str = one_of(["lease", "timeout", "pause"])
+    deadline: str = one_of(
+        ["lease", "timeout", "pause", "parent"], "With `parent`, a child stops waiting for its turn."
+    )
 
 
 class StepAbandoned(Payload):

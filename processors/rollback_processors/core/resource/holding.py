@@ -10,9 +10,12 @@ from rollback_processors.core.resource.uses import ROLLING_BACK, Stage, Use, fin
 from rollback_schemas.resources import Admission, Approach, Blocker, Entrant
 
 
-def approach(entrant: Entrant, uses: Sequence[Use]) -> Approach:
+def approach(entrant: Entrant, uses: Sequence[Use], *, is_rewinding: bool = False) -> Approach:
+    """`is_rewinding` says that the entrant's run goes on, though steps of it are being rolled back."""
     others = _others(entrant, uses)
-    first = min(_in_the_way(entrant, others), key=lambda use: (use.turn, use.run_id, use.number), default=None)
+    first = min(
+        _in_the_way(entrant, others, is_rewinding), key=lambda use: (use.turn, use.run_id, use.number), default=None
+    )
     blocker = None if first is None else Blocker(first.run_id, first.number, first.stage == Stage.HOLDING)
     return Approach(blocker, next_turn(uses), _history(others))
 
@@ -21,12 +24,12 @@ def next_turn(uses: Sequence[Use]) -> int:
     return max((use.turn for use in uses), default=0) + 1
 
 
-def admit(entrant: Entrant, turn: int, history: str, uses: Sequence[Use]) -> Admission:
+def admit(entrant: Entrant, turn: int, history: str, uses: Sequence[Use], *, is_rewinding: bool = False) -> Admission:
     """`turn` and `history` are those of its approach."""
     others = _others(entrant, uses)
     if _history(others) != history:
         return Admission.WITHDRAW
-    rivals = list(_in_the_way(entrant, others))
+    rivals = list(_in_the_way(entrant, others, is_rewinding))
     place = (turn, entrant.run_id, entrant.number)
     if any(use.stage != Stage.HOLDING or (use.turn, use.run_id, use.number) < place for use in rivals):
         return Admission.WITHDRAW
@@ -56,12 +59,14 @@ def _others(entrant: Entrant, uses: Sequence[Use]) -> list[Use]:
     return [use for use in uses if use.number != entrant.number or use.run_id != entrant.run_id]
 
 
-def _in_the_way(entrant: Entrant, others: Sequence[Use]) -> Iterator[Use]:
+def _in_the_way(entrant: Entrant, others: Sequence[Use], is_rewinding: bool) -> Iterator[Use]:
     holders = [use for use in others if use.stage == Stage.HOLDING]
     if not any(holder.id in entrant.enclosing for holder in holders):
         yield from holders
-        # Its own run's rollback is no reason to wait: the step will be refused.
-        yield from (use for use in others if use.stage in ROLLING_BACK and use.run_id != entrant.run_id)
+        # Its own run's whole rollback is no reason to wait: the step will be refused.
+        yield from (
+            use for use in others if use.stage in ROLLING_BACK and (is_rewinding or use.run_id != entrant.run_id)
+        )
 
 
 def _history(others: Sequence[Use]) -> str:

@@ -1,6 +1,6 @@
-"""Undos on a resource go by turn, newest first. Within a run, the run's own order is that order."""
+"""Undos on a resource go by turn, newest first. Within one rollback, whole or partial, its own order is that order."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 from rollback_processors.core.resource.uses import ROLLING_BACK, Stage, Use
@@ -19,12 +19,15 @@ class Obstruction(NamedTuple):
 
 
 def obstruction(
-    ours: Use, step: StepState, uses: Sequence[Use], undone_since: Sequence[StepState]
+    ours: Use, step: StepState, uses: Sequence[Use], undone_since: Sequence[StepState], apart: Container[Use] = ()
 ) -> Obstruction | None:
-    """`undone_since` has the older steps that were undone after ours had acted."""
+    """`undone_since` has the older steps that were undone after ours had acted.
+
+    `apart` has the steps of our own run that are not undone together with ours. They count as another run's would.
+    """
     waits = []
     for use in uses:
-        found = None if use.stage == Stage.GONE or use[:2] == ours[:2] else _between(ours, step, use)
+        found = None if use.stage == Stage.GONE or use[:2] == ours[:2] else _between(ours, step, use, use in apart)
         if found is not None and found.outcome is UndoOutcome.CONFLICT:
             return found
         waits += [found] if found else []
@@ -59,14 +62,16 @@ def may_be_opposites(older: StepState, newer: StepState) -> bool:
     return any(isinstance(value, bool) and value != one.args.get(name) for name, value in other.args.items())
 
 
-def _between(ours: Use, step: StepState, other: Use) -> Obstruction | None:
+def _between(ours: Use, step: StepState, other: Use, is_apart: bool) -> Obstruction | None:
     def conflict(reason: str) -> Obstruction:
         return Obstruction(UndoOutcome.CONFLICT, reason, other)
 
     def wait(reason: str) -> Obstruction:
         return Obstruction(UndoOutcome.POSTPONED, reason, other)
 
-    same_run = other.run_id == ours.run_id
+    same_run = other.run_id == ours.run_id and not is_apart
+    if is_apart and other.turn == ours.turn == 0:
+        other = other._replace(turn=other.number - ours.number)  # With no turns given, the numbers have to do.
     # An older holder is one in whose action our run is nested, and may be waiting for this very rollback.
     if other.stage == Stage.HOLDING and not same_run and other.turn >= ours.turn:
         return wait(f"Step {other.id} is using the same resource.")

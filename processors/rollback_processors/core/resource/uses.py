@@ -14,7 +14,7 @@ from rollback_schemas.vocabulary import StepStatus
 class Stage(StrEnum):
     HOLDING = "holding"
     STANDING = "standing"
-    """Its run has not failed, or its change is with a person or was waived."""
+    """It is not being rolled back, or its change is with a person or was waived."""
     QUEUED = "queued"
     WAITING = "waiting"
     """For its turn here, having had its turn in its run."""
@@ -68,7 +68,7 @@ def stage_of(run: RunState, step: StepState) -> Stage:
         return Stage.HOLDING
     if step.status not in AWAITING_VERDICT:
         return _STAGES.get(step.status, Stage.GONE)
-    if not run.failed:
+    if not run.undoes(step):
         return Stage.STANDING
     if isinstance(step.round.phase, WaitingForTurn):
         return Stage.WAITING

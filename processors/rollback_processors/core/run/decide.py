@@ -8,10 +8,17 @@ from collections.abc import Callable, Iterator
 from hashlib import blake2b
 from typing import NamedTuple
 
-from rollback_processors.core.run import order, timing
+from rollback_processors.core.run import kin, order, timing
 from rollback_processors.core.run.evolve import evolve
 from rollback_processors.core.run.state import AWAITING_VERDICT, NEVER, Moment, RunState, StepState
-from rollback_processors.core.run.undoing import Next, hand_over, next_for_undo, read_command, verdict_from_record
+from rollback_processors.core.run.undoing import (
+    Next,
+    hand_over,
+    next_for_undo,
+    read_command,
+    verdict_from_part,
+    verdict_from_record,
+)
 from rollback_schemas import events
 from rollback_schemas.base import Payload
 from rollback_schemas.envelope import Event, wrap
@@ -36,7 +43,9 @@ class Plan(NamedTuple):
 
 
 def decide(run: RunState, moment: Moment) -> Plan:
-    if run.phase is RunStatus.RUNNING and not (run.sets.active or run.importing or run.holes):
+    if run.phase is RunStatus.RUNNING and not (
+        run.sets.active or run.importing or run.holes or run.parts.rewinds or run.family.parent
+    ):
         deadline, _ = _run_deadline(run, moment)
         if moment.now < deadline:
             return Plan((), (), deadline)  # The commonest case by far.
@@ -62,24 +71,20 @@ def _agenda(run: RunState, moment: Moment) -> Iterator[Next]:
     """Yield times to wake, and then the decisions of the first rule that has any. Those do not depend on each other."""
     if run.phase is None or run.importing:
         return
-    sets = run.sets
+    sets, family = run.sets, run.family
     rules: tuple[tuple[object, _Rule], ...] = (
-        (
-            (run.holes, _steps_beside_holes),
-            (sets.cannot_undo, _true_side_effects),
-            (sets.in_flight, _steps_in_flight),
-            (sets.active, _active_steps),
-            (sets.awaiting_verdict, _steps_to_undo),
-            (sets.blocked, _blocked_cases),
-            (sets.not_yet_overdue, _case_deadlines),
-        )
-        if run.failed
-        else (
-            (run.phase is not RunStatus.COMPLETED, _run_deadlines),
-            (sets.in_flight and run.phase is not RunStatus.RUNNING, _steps_left_in_flight),
-            (sets.active, _active_steps),
-            (sets.not_yet_overdue, _case_deadlines),
-        )
+        (run.phase in (RunStatus.RUNNING, RunStatus.PAUSED), _run_deadlines),
+        (sets.in_flight and run.phase in (RunStatus.PAUSED, RunStatus.COMPLETED), _steps_left_in_flight),
+        (run.holes, _steps_beside_holes),
+        (sets.cannot_undo if run.failed else sets.cannot_rewind, _true_side_effects),
+        (sets.in_flight, _steps_in_flight),
+        (sets.active, _active_steps),
+        (family.held_until is not None, kin.end_of_hold),
+        (family.standing if run.failed else family.rewinding, kin.children_to_recall),
+        (sets.awaiting_verdict, _steps_to_undo),
+        (sets.blocked, _blocked_cases),
+        (sets.not_yet_overdue, _case_deadlines),
+        (family.parent, kin.notice_for_parent),
     )
     for applies, rule in rules:
         if not applies:
@@ -108,7 +113,7 @@ def _run_deadline(run: RunState, moment: Moment) -> tuple[float, str]:
 
 def _steps_beside_holes(run: RunState, moment: Moment) -> Iterator[Next]:
     """What the lost event said may bear on any step, so none is undone or confirmed until a person says so."""
-    for step in order.newest_first(run, run.sets.awaiting_verdict.values()):
+    for step in order.newest_first(run, order.yet_to_undo(run)):
         is_being_undone = step.command is not None and step.command.worker is not None
         if step.intent_is_lost:
             yield hand_over(step, CaseReason.UNREADABLE, "Its record cannot be read, so it cannot be undone.")
@@ -123,7 +128,7 @@ def is_held_by_a_hole(run: RunState, step: StepState) -> bool:
 
 def _true_side_effects(run: RunState, moment: Moment) -> Iterator[Next]:
     """Their cases open at once: a parcel cannot wait for a policy to propagate."""
-    for number in sorted(run.sets.cannot_undo, reverse=True):
+    for number in sorted(run.sets.cannot_undo if run.failed else run.sets.cannot_rewind, reverse=True):
         step = run.steps[number]
         happened = "It may have happened" if step.in_doubt else "It happened"
         yield hand_over(step, CaseReason.IRREVERSIBLE, f"{happened}, and no call can undo it.")
@@ -132,9 +137,13 @@ def _true_side_effects(run: RunState, moment: Moment) -> Iterator[Next]:
 def _steps_in_flight(run: RunState, moment: Moment) -> Iterator[Next]:
     """Wait for a result while the agent lives, for up to the step's timeout or the lease, whichever is longer."""
     for number in sorted(run.sets.in_flight, reverse=True):
-        patience = max(run.steps[number].terms.timeout, run.agent.lease)
+        step = run.steps[number]
+        if step.rewind is None and not run.failed:
+            continue
+        since = run.failed_at if step.rewind is None else run.parts.rewinds[step.rewind].began_at
+        patience = max(step.terms.timeout, run.agent.lease)
         lapses_at = run.heard_at + run.agent.lease
-        deadline = max(min(run.failed_at + patience, lapses_at), moment.deadlines_from)
+        deadline = max(min(since + patience, lapses_at), moment.deadlines_from)
         yield events.StepAbandoned(step=number, silent=moment.now >= lapses_at) if moment.now >= deadline else deadline
 
 
@@ -160,7 +169,7 @@ def _active_steps(run: RunState, moment: Moment) -> Iterator[Next]:
         elif (due := step.snapshot_due_at) is not None and due < NEVER:
             yield read_command(step, Purpose.SNAPSHOT) if moment.now >= due else due
         elif step.check_wanted:
-            if not (run.failed and step.status in AWAITING_VERDICT):
+            if not (run.undoes(step) and step.status in AWAITING_VERDICT):
                 yield read_command(step, Purpose.CHECK)
         elif (watch := step.watch) is not None:
             interval = timing.poll_interval(step.terms, watch.reads, timing.watch_window(step))
@@ -173,7 +182,7 @@ def _active_steps(run: RunState, moment: Moment) -> Iterator[Next]:
 def _blocked_cases(run: RunState, moment: Moment) -> Iterator[Next]:
     sets = run.sets
     held: set[str | None] = set()
-    for step in order.newest_first(run, [*sets.awaiting_verdict.values(), *sets.open_cases, *sets.answered]):
+    for step in order.newest_first(run, [*order.yet_to_undo(run), *sets.open_cases, *sets.answered]):
         number = step.number
         unclaimed = number in run.sets.blocked and step.case is not None and step.case.claimed_by is None
         if unclaimed and step.intent.resource not in held:
@@ -186,7 +195,8 @@ def _steps_to_undo(run: RunState, moment: Moment) -> Iterator[Next]:
         if step.method is Method.NONE:
             raise BrokenInvariant(f"Step {step.number} of run {run.id} has no undo, but no case either.")
         if step.snapshot_due_at is None:
-            yield verdict_from_record(step) or _blocked_verdict(run, step) or next_for_undo(step, moment.now)
+            verdict = verdict_from_record(step) or verdict_from_part(run, step) or _blocked_verdict(run, step)
+            yield verdict or next_for_undo(step, moment.now)
         elif step.snapshot_due_at == NEVER:
             yield read_command(step, Purpose.SNAPSHOT, final=True)
 

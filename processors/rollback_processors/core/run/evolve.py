@@ -3,7 +3,15 @@
 from collections.abc import Callable
 from typing import Any
 
-from rollback_processors.core.run import fold_cases, fold_commands, fold_holes, fold_runs, fold_steps
+from rollback_processors.core.run import (
+    fold_cases,
+    fold_commands,
+    fold_family,
+    fold_holes,
+    fold_parts,
+    fold_runs,
+    fold_steps,
+)
 from rollback_processors.core.run.state import Hole, Refused, RunState, replace
 from rollback_schemas import events
 from rollback_schemas.envelope import Event
@@ -19,6 +27,17 @@ _FOLDS: dict[type, _Fold] = {
     events.RunFailed: fold_runs.failed,
     events.RunExpired: fold_runs.expired,
     events.RollbackRequested: fold_runs.rollback_requested,
+    events.AttemptStarted: fold_parts.attempt_started,
+    events.SavepointSet: fold_parts.savepoint_set,
+    events.RewindStarted: fold_parts.rewind_started,
+    events.RewindRequested: fold_parts.rewind_requested,
+    events.ChildJoined: fold_family.child_joined,
+    events.ChildReported: fold_family.child_reported,
+    events.ChildRecalled: fold_family.child_recalled,
+    events.ChildGivenUp: fold_family.child_given_up,
+    events.ParentNotified: fold_family.parent_notified,
+    events.RunRecalled: fold_family.run_recalled,
+    events.RunNested: fold_family.run_nested,
     events.StepDeferred: fold_steps.deferred,
     events.StepStarted: fold_steps.started,
     events.StepFinished: fold_steps.finished,

@@ -61,12 +61,13 @@ def bridged(run: RunState, event: Event, at: float) -> RunState:
     if data.step not in run.steps:
         run = run.with_step(_without_intent(run, data.step, Legible(), event))
     is_rollback = isinstance(data, events.CommandIssued) and data.purpose == Purpose.ROLLBACK
-    if (is_rollback or isinstance(data, events.Verdict)) and not run.failed:
+    if (is_rollback or isinstance(data, events.Verdict)) and not run.failed and run.steps[data.step].rewind is None:
         run = fail(run, _FAILURE_LOST, at)
     if is_rollback or (isinstance(data, events.Verdict) and data.status == StepStatus.UNCHANGED):
-        # No step is undone while one is in flight.
+        # No step is undone while one of the same rollback is in flight.
         for number in run.sets.in_flight:
-            run = _without_result(run, number, at)
+            if run.undoes_together(run.steps[data.step], number):
+                run = _without_result(run, number, at)
     return run
 
 
@@ -126,7 +127,7 @@ def _opened(run: RunState, hole: Hole, at: float) -> RunState:
             run = run.with_step(_without_intent(run, legible.step, legible, hole.event))
     if data.is_a(events.StepFinished) and legible.step is not None and legible.step in run.sets.in_flight:
         run = _without_result(run, legible.step, at)
-    if data.is_a(events.RunFailed, events.RunExpired, events.RollbackRequested) and not run.failed:
+    if data.is_a(events.RunFailed, events.RunExpired, events.RollbackRequested, events.RunRecalled) and not run.failed:
         run = fail(run, _FAILURE_LOST, at)
     if data.is_a(events.ImportFinished):
         run = replace(run, importing=False, touched=tuple(sorted(run.steps)))
@@ -149,16 +150,23 @@ def _may_have_been_withdrawn(step: StepState, hole: events.EventUnreadable) -> b
 
 def _with_case(run: RunState, hole: Hole) -> RunState:
     accounts = " ".join(each.data.account for each in run.holes)
-    detail = clip(f"Part of the run's record cannot be read, so nothing of it is undone without a person. {accounts}")
+    detail = f"Part of the run's record cannot be read, so nothing of it is undone without a person. {accounts}"
+    return with_own_case(run, detail, hole.event, _NEXT_STEPS)
+
+
+def with_own_case(
+    run: RunState, detail: str, event: Event, next_steps: tuple[str, ...], *, adds: bool = False
+) -> RunState:
+    """Open the case about the run's record. If that is open, the detail replaces what it says, or is added to it."""
     step = run.steps.get(WHOLE_RUN)
-    if step is not None and step.status is StepStatus.NEEDS_HUMAN:
-        return run.with_step(fold_cases.revise(step, detail=detail))
+    if step is not None and step.case is not None and step.status is StepStatus.NEEDS_HUMAN:
+        return run.with_step(fold_cases.revise(step, detail=clip(f"{step.case.detail} {detail}" if adds else detail)))
     if step is None:
-        step = _without_intent(run, WHOLE_RUN, Legible(action="(the run's record)"), hole.event, _NEXT_STEPS)
+        step = _without_intent(run, WHOLE_RUN, Legible(action="(the run's record)"), event, next_steps)
         finish = events.StepFinished.model_construct(owner="", step=WHOLE_RUN, outcome=StepStatus.APPLIED)
         step = replace(step, finish=finish)
-    time = max(hole.event.time.timestamp(), run.agent.started_at)
-    return fold_cases.opened(run, step, CaseReason.UNREADABLE, detail, time)
+    time = max(event.time.timestamp(), run.agent.started_at)
+    return fold_cases.opened(run, step, CaseReason.UNREADABLE, clip(detail), time)
 
 
 def _without_intent(

@@ -3,6 +3,7 @@
 from rollback_processors.core.run.state import NEVER, Agent, Refused, RunState, replace
 from rollback_schemas import events
 from rollback_schemas.envelope import Event
+from rollback_schemas.handles import read_handle
 from rollback_schemas.vocabulary import RunStatus, StepStatus
 
 _EXPIRIES = {
@@ -16,6 +17,8 @@ def started(run: RunState, data: events.RunStarted, event: Event, at: float) -> 
     if run.agent.owner:
         raise Refused("the run id is already used")
     agent = Agent(data.app, data.owner, data.lease, event.time.timestamp(), data.timeout or NEVER)
+    if data.parent is not None:
+        run = replace(run, family=replace(run.family, parent=read_handle(data.parent)))
     return replace(run, phase=run.phase or RunStatus.RUNNING, agent=agent, heard_at=at)
 
 
@@ -35,7 +38,8 @@ def resumed(run: RunState, data: events.RunResumed, event: Event, at: float) -> 
         raise Refused(run.failure or f"the run is {run.status}, not paused")
     if event.time.timestamp() > run.agent.paused_until:
         raise Refused(_EXPIRIES["pause"])
-    agent = replace(run.agent, owner=data.owner, lease=data.lease, paused_until=NEVER)
+    former = (*run.agent.former_owners, run.agent.owner)
+    agent = replace(run.agent, owner=data.owner, former_owners=former, lease=data.lease, paused_until=NEVER)
     return replace(run, phase=RunStatus.RUNNING, agent=agent, heard_at=at)
 
 
@@ -51,10 +55,14 @@ def failed(run: RunState, data: events.RunFailed, event: Event, at: float) -> Ru
 
 
 def expired(run: RunState, data: events.RunExpired, event: Event, at: float) -> RunState:
+    if run.family.held_until is not None:
+        return released(run)
     return fail(run, _EXPIRIES.get(data.deadline, f"The run's {data.deadline} deadline passed."), at)
 
 
 def rollback_requested(run: RunState, data: events.RollbackRequested, event: Event, at: float) -> RunState:
+    if run.family.held_until is not None:
+        return released(run)
     return fail(run, f"{data.by} asked for a rollback" + (f": {data.reason}" if data.reason else "."), at)
 
 
@@ -80,6 +88,13 @@ def fail(run: RunState, failure: str, at: float) -> RunState:
         raise Refused("the run has already failed")
     run = _drop_deferred(run)
     return replace(run, phase=RunStatus.ROLLING_BACK, failure=failure, failed_at=at, touched=tuple(sorted(run.steps)))
+
+
+def released(run: RunState) -> RunState:
+    """A child that its parent had stopped is now undone."""
+    if run.family.held_until is None:
+        return run
+    return replace(run, family=replace(run.family, held_until=None), touched=tuple(sorted(run.steps)))
 
 
 def _drop_deferred(run: RunState) -> RunState:

@@ -1,6 +1,7 @@
 """How a step starts, ends and gets its verdict (rules 1, 2 and 9)."""
 
 from rollback_processors.core.run import evidence, fold_cases, timing
+from rollback_processors.core.run.fold_parts import require_open_attempt
 from rollback_processors.core.run.fold_runs import require_in_time, require_owner, require_running
 from rollback_processors.core.run.phases import Round, Watch
 from rollback_processors.core.run.state import ANSWERED, AWAITING_VERDICT, Refused, RunState, StepState, replace
@@ -12,7 +13,6 @@ from rollback_schemas.vocabulary import (
     CaseReason,
     Method,
     Reversibility,
-    RunStatus,
     StepStatus,
     known,
 )
@@ -29,6 +29,7 @@ _CERTAIN = (StepStatus.APPLIED, StepStatus.NOT_APPLIED)
 
 def deferred(run: RunState, data: events.StepDeferred, event: Event, at: float) -> RunState:
     require_running(run, data.owner)
+    require_open_attempt(run, data.attempt)
     if data.step in run.steps:
         raise Refused(f"step {data.step} already exists")
     return replace(run, heard_at=at).with_step(new_step(data, event, StepStatus.DEFERRED, 0))
@@ -38,19 +39,24 @@ def started(run: RunState, data: events.StepStarted, event: Event, at: float) ->
     if data.conditional:
         require_running(run, data.owner)
         require_in_time(run, event)
+        require_open_attempt(run, data.attempt)
     else:
         # Its author acts without asking, so it is recorded in any phase, and joins a rollback.
         require_owner(run, data.owner)
     earlier = run.steps.get(data.step)
     if earlier is not None and earlier.status not in (StepStatus.DEFERRED, StepStatus.NOT_APPLIED):
         raise Refused(f"step {data.step} has already started")
+    if earlier is not None and earlier.rewind is not None and data.conditional:
+        raise Refused(f"step {data.step} lies in a part that has been rolled back")
     rank, last_rank = data.step * RANKS_BETWEEN_NUMBERS, run.last_rank_on_a_resource
     if data.resource is not None:
         # These keep the order in which they began, as turns do. Otherwise two runs could wait for each other.
         rank = last_rank = max(rank, last_rank + 1)
     step = new_step(data, event, StepStatus.STARTED, rank)
     if earlier is not None:
-        step = replace(step, case=earlier.case)
+        step = replace(step, case=earlier.case, rewind=earlier.rewind)
+    if data.attempt is not None and step.rewind is None:
+        step = replace(step, rewind=run.parts.rewind_of(data.attempt))
     has_secrets = run.has_secrets or (bool(data.withheld) if data.secrets is None else data.secrets)
     return replace(run, heard_at=at, last_rank_on_a_resource=last_rank, has_secrets=has_secrets).with_step(step)
 
@@ -173,7 +179,7 @@ def check_requested(run: RunState, data: events.CheckRequested, event: Event, at
     step = run.step(data.step)
     if not step.can_probe:
         raise Refused(f"{step.intent.action} has no probe or snapshot to read its real state with")
-    if run.phase is RunStatus.ROLLING_BACK and step.status in AWAITING_VERDICT:
+    if (run.failed or run.undoes(step)) and step.status in AWAITING_VERDICT:
         raise Refused("the step is being rolled back, and is probed as part of that")
     if step.in_flight or step.status is StepStatus.DEFERRED:
         raise Refused("the step has not finished")

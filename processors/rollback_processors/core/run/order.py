@@ -1,34 +1,46 @@
-"""Which of a run's steps are undone now (rule 4)."""
+"""Which of a run's steps and children are undone now (rule 4).
 
-from collections.abc import Iterable
+A whole rollback has one order. Each rewind has its own, its *lane*, so that concurrent attempts do not wait for each
+other. Lanes meet only at resources, as runs do.
+"""
+
+from collections.abc import Iterable, Mapping
 from heapq import nlargest
 
+from rollback_processors.core.maps import EMPTY
 from rollback_processors.core.run.state import RunState, StepState
 from rollback_schemas.vocabulary import CommandKind, Seen
 
 _MOST_SIDE_BY_SIDE = 256
+
+_Lane = int | None
+"""A rewind's number, or `None` for the whole rollback."""
 
 
 def newest_first(run: RunState, numbers: Iterable[int]) -> list[StepState]:
     return sorted((run.steps[number] for number in numbers), key=lambda step: step.rank, reverse=True)
 
 
+def yet_to_undo(run: RunState) -> list[int]:
+    if run.failed:
+        return list(run.sets.awaiting_verdict.values())
+    return [number for lane in run.parts.lanes.values() for number in lane.values()]
+
+
 def ready_to_undo(run: RunState) -> list[StepState]:
     """Those whose turn it is within the run, and that have no open command."""
-    if run.sets.in_flight:
-        return []
-    steps = [step for step in _newest_steps(run) if step.command is None]
-    if not steps:
-        return steps
-    # An older step's undo can be under way when a newer step is retried.
-    active = (run.steps[number] for number in run.sets.active)
-    running = [other for other in active if other.command is not None and other.command.order.kind == CommandKind.UNDO]
-    if not running:
-        return steps
-    if not all(other.intent.independent for other in running):
-        return []
-    taken = {other.intent.resource for other in running} - {None}
-    return [step for step in steps if step.intent.independent and step.intent.resource not in taken]
+    if run.undoes_all:
+        return _ready_in(run, None)
+    return [step for lane in sorted(run.parts.lanes) for step in _ready_in(run, lane)]
+
+
+def children_in_turn(run: RunState) -> set[int]:
+    """By rank."""
+    return {
+        rank
+        for lane, rank in _newest_children(run).items()
+        if rank > max(_awaiting(run, lane), default=0) and not _steps_of(run, lane, run.sets.in_flight)
+    }
 
 
 def blocker_of(run: RunState, step: StepState) -> StepState | None:
@@ -40,16 +52,50 @@ def blocker_of(run: RunState, step: StepState) -> StepState | None:
     return next((case for case in reversed(cases) if case.rank > step.rank and case.intent.resource == resource), None)
 
 
-def _newest_steps(run: RunState) -> list[StepState]:
-    """The newest alone, or else its independent neighbours too, one for each resource."""
-    awaiting = run.sets.awaiting_verdict
+def _ready_in(run: RunState, lane: _Lane) -> list[StepState]:
+    if not _awaiting(run, lane) or _steps_of(run, lane, run.sets.in_flight):
+        return []
+    steps = [step for step in _newest_steps(run, lane) if step.command is None]
+    if not steps:
+        return steps
+    # An older step's undo can be under way when a newer step is retried.
+    active = _steps_of(run, lane, run.sets.active)
+    running = [other for other in active if other.command is not None and other.command.order.kind == CommandKind.UNDO]
+    if not running:
+        return steps
+    if not all(other.intent.independent for other in running):
+        return []
+    taken = {other.intent.resource for other in running} - {None}
+    return [step for step in steps if step.intent.independent and step.intent.resource not in taken]
+
+
+def _newest_steps(run: RunState, lane: _Lane) -> list[StepState]:
+    """The newest alone, or else its independent neighbours too, one for each resource. A child is not independent."""
+    awaiting, child_rank = _awaiting(run, lane), _newest_children(run).get(lane, -1)
     newest = run.steps[awaiting[max(awaiting)]]
     if not newest.intent.independent:
-        return [newest]
+        return [newest] if newest.rank > child_rank else []
     steps: dict[str | int, StepState] = {}
     for rank in nlargest(_MOST_SIDE_BY_SIDE, awaiting):
         step = run.steps[awaiting[rank]]
-        if not step.intent.independent:
+        if not step.intent.independent or rank < child_rank:
             break
         steps.setdefault(rank if step.intent.resource is None else step.intent.resource, step)
     return list(steps.values())
+
+
+def _newest_children(run: RunState) -> dict[_Lane, int]:
+    """The rank of each lane's newest child that is yet to be undone."""
+    family = run.family
+    if run.undoes_all:
+        return {None: max(family.standing)} if family.standing else {}
+    return {family.children[family.rewinding[rank]].rewind: rank for rank in sorted(family.rewinding)}
+
+
+def _awaiting(run: RunState, lane: _Lane) -> Mapping[int, int]:
+    return run.sets.awaiting_verdict if lane is None else run.parts.lanes.get(lane, EMPTY)
+
+
+def _steps_of(run: RunState, lane: _Lane, numbers: Iterable[int]) -> list[StepState]:
+    steps = (run.steps[number] for number in numbers)
+    return [step for step in steps if lane is None or step.rewind == lane]

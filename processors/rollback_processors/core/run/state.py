@@ -7,12 +7,15 @@ Each event copies several of these records, which msgspec does ten times as fast
 so the garbage collector need not track them.
 """
 
+from collections.abc import Iterator
 from functools import cache
 from typing import Any, NamedTuple
 
 from msgspec import Struct
 
 from rollback_processors.core.maps import EMPTY, Map
+from rollback_processors.core.run.family import NO_FAMILY, Family
+from rollback_processors.core.run.parts import NO_PARTS, Mark, Parts
 from rollback_processors.core.run.phases import NEVER as NEVER
 from rollback_processors.core.run.phases import Round, Watch
 from rollback_processors.core.run.phases import replace as replace
@@ -30,6 +33,7 @@ from rollback_schemas.vocabulary import (
 
 AWAITING_VERDICT = frozenset({StepStatus.STARTED, StepStatus.APPLIED, StepStatus.IN_DOUBT, StepStatus.REVERSING})
 ANSWERED = frozenset({StepStatus.COMPENSATED, StepStatus.WAIVED})
+GONE = frozenset({StepStatus.REVERSED, StepStatus.UNCHANGED, StepStatus.NOT_APPLIED})
 
 
 class Refused(Exception):
@@ -94,6 +98,10 @@ class StepState(Struct, frozen=True, gc=False):
     """The events that are evidence for its status, starting with its intent."""
     rank: int = 0
     """Its place in the run's order. That goes by number, unless concurrent steps took their turns in another."""
+    place: int = 0
+    """Among the run's marks."""
+    rewind: int | None = None
+    """The number of the rewind whose part it lies in."""
     finish: StepFinished | None = None
     finished_at: float = 0.0
     finish_time: float = 0.0
@@ -147,6 +155,10 @@ class StepState(Struct, frozen=True, gc=False):
         return self.intent.step
 
     @property
+    def attempt(self) -> int | None:
+        return self.intent.attempt
+
+    @property
     def terms(self) -> Terms:
         return self.intent.terms
 
@@ -182,6 +194,8 @@ class Agent(Struct, frozen=True, gc=False):
     timeout: float = NEVER
     paused_until: float = NEVER
     pause_key: str | None = None
+    former_owners: tuple[str, ...] = ()
+    """The handles that they gave out still hold."""
 
 
 class Hole(Struct, frozen=True, gc=False):
@@ -209,6 +223,8 @@ class StepSets(Struct, frozen=True, gc=False):
     not_yet_overdue: Numbers = EMPTY
     blocked: Numbers = EMPTY
     answered: Numbers = EMPTY
+    cannot_rewind: Numbers = EMPTY
+    """Those of `cannot_undo` that lie in a rewound part."""
 
 
 class RunState(Struct, frozen=True, gc=False):
@@ -221,6 +237,10 @@ class RunState(Struct, frozen=True, gc=False):
     failed_at: float = 0.0
     steps: Map[int, StepState] = EMPTY
     sets: StepSets = StepSets()
+    parts: Parts = NO_PARTS
+    family: Family = NO_FAMILY
+    places: int = 0
+    last_number: int = 0
     last_rank_on_a_resource: int = 0
     first_case_due: float = NEVER
     """No case is due before this wall time."""
@@ -243,11 +263,45 @@ class RunState(Struct, frozen=True, gc=False):
 
     @property
     def status(self) -> RunStatus | None:
-        if self.phase is not RunStatus.ROLLING_BACK or self.sets.awaiting_verdict or self.sets.in_flight:
-            return self.phase
-        if self.sets.open_cases:
+        phase, sets, family = self.phase, self.sets, self.family
+        if phase is RunStatus.COMPLETED and (self.parts.rewinds or family.children):
+            if self.parts.lanes or family.rewinding:
+                return RunStatus.ROLLING_BACK
+            return RunStatus.NEEDS_HUMAN if sets.open_cases or family.troubled else phase
+        if phase is not RunStatus.ROLLING_BACK or sets.awaiting_verdict or sets.in_flight or family.standing:
+            return phase
+        if sets.open_cases or family.troubled:
             return RunStatus.NEEDS_HUMAN
-        return RunStatus.RESOLVED if self.sets.answered else RunStatus.ROLLED_BACK
+        return RunStatus.RESOLVED if sets.answered or family.resolved else RunStatus.ROLLED_BACK
+
+    @property
+    def undoes_all(self) -> bool:
+        """A child that its parent has stopped has failed, but waits for its turn."""
+        return self.phase is RunStatus.ROLLING_BACK and self.family.held_until is None
+
+    @property
+    def has_acted(self) -> bool:
+        return bool(self.steps or self.family.children)
+
+    def undoes(self, step: StepState) -> bool:
+        return step.rewind is not None or self.undoes_all
+
+    def undoes_together(self, step: StepState, number: int) -> bool:
+        """Whether one order holds for `step` and the step with that number."""
+        other = self.steps.get(number)
+        return self.undoes_all or (other is not None and other.rewind is not None and other.rewind == step.rewind)
+
+    def marked(self) -> tuple["RunState", Mark]:
+        return replace(self, places=self.places + 1), Mark(self.places + 1, len(self.steps), self.last_number)
+
+    def steps_after(self, mark: Mark) -> Iterator[StepState]:
+        """Highest number first. Numbers follow the log's order but for concurrent steps, so this passes few others."""
+        left, number = len(self.steps) - mark.steps_before, self.last_number
+        while left:
+            if (step := self.steps.get(number)) is not None and step.place > mark.place:
+                left -= 1
+                yield step
+            number -= 1
 
     def step(self, number: int) -> StepState:
         try:
@@ -262,7 +316,26 @@ class RunState(Struct, frozen=True, gc=False):
             numbers: Numbers = getattr(sets, name)
             key = step.rank if name == "awaiting_verdict" else number
             sets = replace(sets, **{name: numbers.set(key, number) if joins else numbers.delete(key)})
-        return replace(self, steps=self.steps.set(number, step), sets=sets, touched=(*self.touched, number))
+        run = self
+        if previous is None:
+            step = replace(step, place=self.places + 1)
+            run = replace(self, places=step.place, last_number=max(number, self.last_number))
+        elif step.place != previous.place:
+            step = replace(step, place=previous.place)  # One that starts anew keeps it.
+        if step.rewind is not None or (previous is not None and previous.rewind is not None):
+            run = replace(run, parts=replace(run.parts, lanes=_lanes_after(run.parts.lanes, previous, step)))
+        return replace(run, steps=self.steps.set(number, step), sets=sets, touched=(*self.touched, number))
+
+
+def _lanes_after(lanes: Map[int, Numbers], before: StepState | None, step: StepState) -> Map[int, Numbers]:
+    left = before.rewind if before is not None and before.status in AWAITING_VERDICT else None
+    joined = step.rewind if step.status in AWAITING_VERDICT else None
+    if left == joined:
+        return lanes
+    if before is not None and left is not None:
+        lane = lanes[left].delete(before.rank)
+        lanes = lanes.set(left, lane) if lane else lanes.delete(left)
+    return lanes if joined is None else lanes.set(joined, lanes.get(joined, EMPTY).set(step.rank, step.number))
 
 
 @cache
@@ -290,4 +363,5 @@ def _needs(step: StepState) -> tuple[bool, ...]:
         has_case and step.case is not None and not step.case.overdue,
         has_case and step.case is not None and step.case.reason is CaseReason.BLOCKED,
         step.status in ANSWERED,
+        step.rewind is not None and awaiting and step.method is Method.NONE,
     )

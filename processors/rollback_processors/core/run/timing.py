@@ -19,6 +19,8 @@ ASK_AGAIN_SECONDS = 30.0
 """A waiting undo is woken. It also asks by itself this often, in case every worker that could wake it has gone."""
 LONGEST_WAIT_FOR_TURN = 86_400.0
 """Each step ahead has a deadline of its own, so only turns that agents gave out wrongly can take this long."""
+LONGEST_WAIT_FOR_A_CHILD = 600.0
+"""For its first answer, which takes only a processor."""
 
 
 def backoff(step: StepState) -> float:

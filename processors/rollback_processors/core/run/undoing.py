@@ -13,7 +13,7 @@ from rollback_processors.core.run.phases import (
     Starting,
     WaitingForTurn,
 )
-from rollback_processors.core.run.state import NEVER, StepState
+from rollback_processors.core.run.state import NEVER, RunState, StepState
 from rollback_schemas.base import Payload
 from rollback_schemas.events import CommandIssued, Verdict
 from rollback_schemas.limits import clip
@@ -59,6 +59,20 @@ def verdict_from_record(step: StepState) -> Verdict | None:
         detail = "The action replaced someone else's state, which reversing it would not bring back."
         return hand_over(step, CaseReason.CONFLICT, detail)
     return hand_over(step, CaseReason.UNCONFIRMED, f"{UNSURE_PRIOR} {intent.prior_error or ''}".strip())
+
+
+def verdict_from_part(run: RunState, step: StepState) -> Verdict | None:
+    """A prior read that is in doubt will do only where the undos of earlier steps follow, and confirm what is left."""
+    if step.calls:
+        return None
+    for number in step.intent.prior_relies_on or ():
+        if not run.undoes_together(step, number):
+            detail = (
+                f"{UNSURE_PRIOR} Step {number} had written to the same resource less than `settle` before, and is not "
+                "undone with it. A retry can work once that step is being rolled back too."
+            )
+            return hand_over(step, CaseReason.UNCONFIRMED, detail)
+    return None
 
 
 def next_for_undo(step: StepState, now: float) -> Next:
