@@ -7,7 +7,7 @@ JOBS := 4
 # The tests start hundreds of processes, and each would compile its imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test check check-wheels lint format demo kafka schemas simulate chaos bench bench-crowds bench-scale bench-service replay-bfcl lock
+.PHONY: test check check-wheels lint format demo kafka schemas simulate chaos bench bench-crowds bench-rewinds bench-scale bench-service replay-bfcl lock
 
 test: lint
 	$(BIN)/pytest -n 3 --dist loadfile
@@ -50,6 +50,9 @@ bench: $(INSTALLED) .venv-peers/.installed
 
 bench-crowds: $(INSTALLED)
 	$(BIN)/python -m benchmarks.crowds
+
+bench-rewinds: $(INSTALLED)
+	$(BIN)/python -m benchmarks.rewinds
 
 bench-service: $(INSTALLED)
 	$(BIN)/python -m benchmarks.service

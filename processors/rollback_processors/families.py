@@ -88,7 +88,7 @@ def report_of_part(run: RunState, rewind: Rewind, load: Load, apps: Apps = None)
 
 def _unplaced_children(run: RunState, rewind: Rewind) -> Iterator[str]:
     """Another process joined while the attempt was open, with a handle from outside it. Its block may have begun it."""
-    for child in run.family.children_after(rewind.since.place) if rewind.savepoint is None else ():
+    for child in run.family.children_after(rewind.since.place) if rewind.attempt is not None else ():
         is_from_outside = run.parts.is_within(rewind.attempt, child.attempt) and child.rewind is None
         if is_from_outside and child.place < rewind.until and child.stands and not child.placed:
             yield (

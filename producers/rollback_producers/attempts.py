@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 ATTEMPTS: ContextVar[tuple["Attempt", ...]] = ContextVar("rollback_ledger_attempts", default=())
 """Those whose blocks the running code is in, outermost first. A child run's follow its parent's."""
+MAY_BELONG_TO: ContextVar[tuple["Attempt", ...]] = ContextVar("rollback_ledger_may_belong_to", default=())
+"""In a bound function: attempts that it was not bound in, but whose block may have started it."""
 
 
 class Attempt:
@@ -28,6 +30,8 @@ class Attempt:
         self.is_rewound = False
         self.strays: list[int] = []
         """Steps of a function that was bound outside it, and that its block may have started on another thread."""
+        self.strays_before: dict[str, int] = {}
+        """How many of those came before each savepoint that was set in it."""
         self._token: Token[tuple[Attempt, ...]] | None = None
 
     def __enter__(self) -> Self:

@@ -9,6 +9,7 @@ from rollback_producers.waiting import Waits
 from rollback_schemas.errors import InvalidInput, LedgerError, LimitExceeded
 from rollback_schemas.events import ChildJoined, RunNested
 from rollback_schemas.handles import NOT_GIVEN_OUT, Handle, read_handle
+from rollback_schemas.limits import MAX_NESTED_RUNS_NAMED
 from rollback_schemas.questions import ObjectionToChild
 
 if TYPE_CHECKING:
@@ -51,7 +52,11 @@ class Joining:
 
 async def note_nested(outer: "Run", inner_id: str, waits: Waits) -> None:
     """The inner run is independent, so it goes on even if this fails."""
+    outer.nested_runs += 1
+    if outer.nested_runs > MAX_NESTED_RUNS_NAMED:
+        return
     try:
+        await outer.ensure_recorded(waits)
         await outer.say(RunNested(owner=outer.owner, run_id=inner_id, attempt=outer.parts.attempt_here()), waits)
     except LedgerError as error:
         logger.warning("The report of run %r will not say that it does not cover %r. %s", outer.id, inner_id, error)

@@ -1,29 +1,29 @@
 """A run's attempts, savepoints and rewinds, as its agent sees them (rule 12)."""
 
+import logging
 import threading
 from asyncio import CancelledError
-from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
-from rollback_producers.attempts import ATTEMPTS, Attempt
+from rollback_producers.attempts import ATTEMPTS, MAY_BELONG_TO, Attempt
 from rollback_producers.errors import LedgerUnavailable, NotRolledBack, Refusal, RunLost
 from rollback_producers.part_reports import once_settled
 from rollback_producers.session import Session
 from rollback_producers.waiting import Waits
-from rollback_schemas.base import utc
+from rollback_schemas.base import Payload, utc
 from rollback_schemas.errors import LimitExceeded
 from rollback_schemas.events import AttemptStarted, RewindStarted, SavepointSet
 from rollback_schemas.handles import Handle
 from rollback_schemas.limits import MAX_ATTEMPT_DEPTH, MAX_MARKS, check_name, clip
-from rollback_schemas.questions import ObjectionToRewind, Past
+from rollback_schemas.questions import ObjectionToRewind, Past, StatusOf
 from rollback_schemas.reports import Report
+from rollback_schemas.summaries import caveats
 from rollback_schemas.vocabulary import RunStatus
 
 if TYPE_CHECKING:
     from rollback_producers.run import Run
 
-MAY_BELONG_TO: ContextVar[tuple[Attempt, ...]] = ContextVar("rollback_ledger_may_belong_to", default=())
-"""In a bound function: attempts that it was not bound in, but whose block may have started it."""
+logger = logging.getLogger("rollback_ledger")
 
 
 class Parts:
@@ -35,7 +35,7 @@ class Parts:
         self._unfinished: set[str] = set()
         self._run = run
         self._lock = threading.Lock()
-        self._last_attempt = 0
+        self.last_attempt = 0
         self._open: set[Attempt] = set()
         self._savepoints: dict[str, tuple[Attempt, ...]] = {}
         """With the attempts that each was set in."""
@@ -46,7 +46,7 @@ class Parts:
 
     def take_up(self, past: Past) -> None:
         self._savepoints = dict.fromkeys(past.savepoints, ())
-        self._last_attempt, self.rewinds = past.last_attempt, past.rewinds
+        self.last_attempt, self.rewinds = past.last_attempt, past.rewinds
 
     def here(self) -> tuple[Attempt, ...]:
         """This run's attempts around the running code, outermost first."""
@@ -61,11 +61,10 @@ class Parts:
     def has_savepoint(self, name: str) -> bool:
         return name in self._savepoints
 
-    def opened_on(self, thread: threading.Thread) -> tuple[Attempt, ...]:
-        """The open attempts of that thread which lie within those here."""
+    def open_within_here(self) -> list[Attempt]:
         here = self.here()
         with self._lock:
-            return tuple(one for one in self._open if one.thread is thread and one.enclosing[: len(here)] == here)
+            return [one for one in self._open if one.enclosing[: len(here)] == here]
 
     def place_step(self, number: int, action: str) -> int | None:
         """The attempt that a step begun here belongs to."""
@@ -86,12 +85,11 @@ class Parts:
         if len(here) >= MAX_ATTEMPT_DEPTH:
             raise LimitExceeded(f"{consequence}: attempts nest at most {MAX_ATTEMPT_DEPTH} deep.")
         with self._lock:
-            if self._last_attempt == MAX_MARKS:
+            if self.last_attempt == MAX_MARKS:
                 raise LimitExceeded(f"{consequence}: a run is limited to {MAX_MARKS:,} attempts. Split the job.")
-            attempt.number = self._last_attempt = self._last_attempt + 1
+            attempt.number = self.last_attempt = self.last_attempt + 1
         started = AttemptStarted(owner=self._run.owner, attempt=attempt.number, within=_innermost(here))
-        if (refusal := await self._run.say(started, waits)) is not None:
-            raise RunLost(f"{consequence} in run {self._run.id!r}: {refusal}")
+        await self._say(started, consequence, waits)
         attempt.enclosing, attempt.thread = here, threading.current_thread()
         with self._lock:
             self._open.add(attempt)
@@ -110,27 +108,26 @@ class Parts:
         try:
             report = await self._rewind(rewind, attempt.seconds if is_caught else None, waits)
         except RunLost as lost:
-            if isinstance(error, Exception) and not isinstance(error, RunLost):
+            if is_caught and not isinstance(error, RunLost):
                 raise lost from error
             return
-        if report is None or not is_caught:
-            return
-        if strays := sorted(set(attempt.strays) - {step.number for step in report.steps}):
-            report = report.model_copy(update={"unplaced": [*report.unplaced, _about_strays(strays)]})
-        if report.status is not RunStatus.ROLLED_BACK or report.unplaced:
+        if is_caught and not _is_clean(report := _with_strays(report, attempt.strays)):
             raise NotRolledBack(report, original) from error
+        if report.not_covered:
+            logger.warning("%s", " ".join(caveats(report)))  # The agent gets no report that would tell it.
 
     async def savepoint(self, name: str, waits: Waits) -> None:
         consequence, here = f"The savepoint {check_name(name, 'savepoint name')!r} was not set", self.here()
         self._run.require_open(consequence)
-        if name in self._savepoints:
-            raise Refusal(f"{consequence}: run {self._run.id!r} already has one of that name. Each needs its own.")
-        if len(self._savepoints) >= MAX_MARKS:
-            raise LimitExceeded(f"{consequence}: a run is limited to {MAX_MARKS:,} savepoints. Split the job.")
-        refusal = await self._run.say(SavepointSet(owner=self._run.owner, name=name, attempt=_innermost(here)), waits)
-        if refusal is not None:
-            raise (Refusal if repr(name) in refusal else RunLost)(f"{consequence} in run {self._run.id!r}: {refusal}")
-        self._savepoints[name] = here
+        with self._lock:
+            if name in self._savepoints:
+                raise Refusal(f"{consequence}: run {self._run.id!r} already has one of that name. Each needs its own.")
+            if len(self._savepoints) >= MAX_MARKS:
+                raise LimitExceeded(f"{consequence}: a run is limited to {MAX_MARKS:,} savepoints. Split the job.")
+            self._savepoints[name] = here
+        for attempt in here:
+            attempt.strays_before[name] = len(attempt.strays)
+        await self._say(SavepointSet(owner=self._run.owner, name=name, attempt=_innermost(here)), consequence, waits)
 
     async def rollback_to(self, name: str, seconds: float, waits: Waits, cause: str = "") -> Report:
         run = self._run
@@ -139,7 +136,8 @@ class Parts:
         if not run.is_recorded:
             raise Refusal(f"{consequence}: the run has no savepoints.")
         if objection := await self.session.log.ask(ObjectionToRewind(run.id, name, by_its_agent=True), waits):
-            raise (RunLost if objection.startswith("the whole run") else Refusal)(f"{consequence}: {objection}.")
+            is_running = await self.session.log.ask(StatusOf(run.id), waits) is RunStatus.RUNNING
+            raise (Refusal if is_running else RunLost)(f"{consequence}: {objection}.")
         here = self.here()
         # Set and used within one attempt, it is that attempt's alone.
         shared = tuple(one for one in here if one in self._savepoints.get(name, ()))
@@ -152,12 +150,18 @@ class Parts:
             )
         rewind = RewindStarted(owner=run.owner, to=name, attempt=_innermost(shared), error=clip(cause))
         report = await self._rewind(rewind, seconds, waits)
-        assert report is not None
-        if report.status is not RunStatus.ROLLED_BACK:
+        if shared:
+            report = _with_strays(report, shared[-1].strays[shared[-1].strays_before[name] :])
+        if not _is_clean(report):
             raise NotRolledBack(report)
         return report
 
-    async def _rewind(self, data: RewindStarted, seconds: float | None, waits: Waits) -> Report | None:
+    async def _say(self, data: Payload, consequence: str, waits: Waits) -> None:
+        await self._run.ensure_recorded(waits)
+        if (refusal := await self._run.say(data, waits)) is not None:
+            raise RunLost(f"{consequence} in run {self._run.id!r}: {refusal}")
+
+    async def _rewind(self, data: RewindStarted, seconds: float | None, waits: Waits) -> Report:
         """Without `seconds` it is only begun."""
         run, session = self._run, self.session
         run.require_open("Its part was not rolled back")
@@ -175,7 +179,7 @@ class Parts:
             if refusal is not None:
                 raise RunLost(f"A part of run {run.id!r} was not rolled back by itself: {refusal}")
             if seconds is None:
-                return None
+                return self._unknown(data, "Its rollback has begun.")
             try:
                 report = await once_settled(session.log, session.author.clock, run.id, event.id, seconds, waits)
             except LedgerUnavailable as error:
@@ -200,9 +204,16 @@ def _innermost(attempts: tuple[Attempt, ...]) -> int | None:
     return attempts[-1].number if attempts else None
 
 
-def _about_strays(numbers: list[int]) -> str:
+def _is_clean(report: Report) -> bool:
+    return report.status is RunStatus.ROLLED_BACK and not report.unplaced
+
+
+def _with_strays(report: Report, numbers: list[int]) -> Report:
+    if not numbers:
+        return report
     listed = ", ".join(map(str, numbers[:20])) + ", …" * (len(numbers) > 20)
-    return (
+    about = (
         f"step{'s' * (len(numbers) > 1)} {listed}, of a function that was started during the attempt but bound outside "
         "it. Call `run.bind` inside the attempt that the function belongs to."
     )
+    return report.model_copy(update={"unplaced": [*report.unplaced, about]})

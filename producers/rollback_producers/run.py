@@ -10,22 +10,22 @@ from contextvars import ContextVar, Token
 from datetime import datetime
 from functools import wraps
 from types import TracebackType
-from typing import Any, NamedTuple, ParamSpec, Self, TypeVar, cast
+from typing import Any, ParamSpec, Self, TypeVar, cast
 
-from rollback_producers.action import Action, RecordedCall
-from rollback_producers.attempts import ATTEMPTS, Attempt
+from rollback_producers import held_back
+from rollback_producers.action import Action
+from rollback_producers.attempts import Attempt
+from rollback_producers.binding import Binding
 from rollback_producers.calls import Call
 from rollback_producers.clock import Duration, to_seconds
 from rollback_producers.errors import LedgerUnavailable, NoActiveRun, Refusal, RunLost
 from rollback_producers.kinship import Joining, note_nested
-from rollback_producers.large_values import whole_arguments
 from rollback_producers.late_start import LateStart
 from rollback_producers.leases import Lease
-from rollback_producers.parts import MAY_BELONG_TO, Parts
+from rollback_producers.parts import Parts
 from rollback_producers.recording import CallId, Recording
 from rollback_producers.secrets import describe
 from rollback_producers.session import Session
-from rollback_producers.step import ENCLOSING_STEPS
 from rollback_producers.step_writer import StepWriter
 from rollback_producers.waiting import Waits, complete
 from rollback_schemas.base import Payload, utc
@@ -36,7 +36,7 @@ from rollback_schemas.handles import Handle
 from rollback_schemas.limits import MAX_STEPS
 from rollback_schemas.questions import PastOf
 from rollback_schemas.reports import Report
-from rollback_schemas.vocabulary import Reversibility, StepStatus
+from rollback_schemas.vocabulary import Reversibility
 
 logger = logging.getLogger("rollback_ledger")
 
@@ -57,14 +57,6 @@ def current_run(action: Action) -> "Run":
             "In another thread, wrap the function with `run.bind(...)`."
         )
     return run
-
-
-class _Binding(NamedTuple):
-    """Where a function was bound."""
-
-    enclosing: tuple[str, ...]
-    attempts: tuple[Attempt, ...]
-    thread: threading.Thread
 
 
 class Run:
@@ -89,6 +81,7 @@ class Run:
         self._lease = Lease(run_id, session.log, session.author)
         self._lock = threading.Lock()
         self._last_step = 0
+        self.nested_runs = 0
         self._deferred: list[Call] = []
         self._secrets: set[str] = set()
         """One set for the run, since a secret can turn up again in a later step's arguments or error."""
@@ -122,7 +115,7 @@ class Run:
 
     def bind(self, function: Callable[P, T]) -> Callable[P, T]:
         """Return `function` such that the actions it calls belong to this run, on whatever thread it runs."""
-        binding = _Binding(ENCLOSING_STEPS.get(), ATTEMPTS.get(), threading.current_thread())
+        binding = Binding(self.parts)
 
         @wraps(function)
         def bound(*args: P.args, **kwargs: P.kwargs) -> T:
@@ -177,8 +170,7 @@ class Run:
     @property
     def handle(self) -> str:
         """Text for `ledger.run(parent=...)`, in any process. The child belongs to the attempt that this is read in."""
-        if self._late_start is not None:
-            complete(self._late_start.ensure(self._session.blocking))
+        complete(self.ensure_recorded(self._session.blocking))
         return str(self.parts.handle_here(self._depth).signed_by(self.owner))
 
     # The methods below are for the catalog and the integrations, and are not part of the public API.
@@ -204,10 +196,12 @@ class Run:
     def event(self, data: Payload) -> Event:
         return self._lease.event(data)
 
-    async def send(self, event: Event, waits: Waits) -> str | None:
-        """Returns why it did not count, if it did not."""
+    async def ensure_recorded(self, waits: Waits) -> None:
         if self._late_start is not None:
             await self._late_start.ensure(waits)
+
+    async def send(self, event: Event, waits: Waits) -> str | None:
+        """Returns why it did not count, if it did not."""
         return (await waits.result(self._lease.send(event))).refusal
 
     async def say(self, data: Payload, waits: Waits) -> str | None:
@@ -313,11 +307,8 @@ class Run:
         else:
             until = utc(self._session.author.clock.now() + to_seconds(until, "until"))
         await self._drop_rewound_calls(waits)
-        for deferred in self._deferred:
-            call, name = deferred.recording.call, deferred.recording.action.name
-            if call.withheld or call.loss:
-                why = call.loss or f"the deferred {name} has a secret, which would be lost."
-                raise InvalidInput(f"Run {self.id!r} cannot pause: {why}")
+        held_back.check_they_outlast_a_pause(self._deferred, self.id)
+        await self.ensure_recorded(waits)
         await self._send_unsent(waits)
         refusal = await self.say(RunPaused(owner=self._lease.owner, until=until, key=key), waits)
         if refusal is not None:
@@ -369,27 +360,11 @@ class Run:
         self._last_step = past.steps[-1].intent.step if past.steps else 0
         self._depth = past.depth
         self.parts.take_up(past)
-        self._deferred = []
-        for intent in (step.intent for step in past.steps if step.status is StepStatus.DEFERRED):
-            action = self._session.find_action(intent.action, intent.reversibility)
-            if action is None:
-                raise Refusal(
-                    f"Run {self.id!r} cannot be resumed here: the catalog lacks its deferred {intent.action}."
-                )
-            args, types = whole_arguments(intent.args, intent.types, self._session.site)
-            recorded = RecordedCall(args, intent.withheld, intent.resource, self._secrets, types)
-            call_id = CallId(intent.call_id, intent.model_turn)
-            recording = Recording(
-                self._session, StepWriter(self._lease), intent.step, action, recorded, call_id, intent.attempt
-            )
-            recording.deferred = True
-            self._deferred.append(Call(recording, *action.parameters.as_call(dict(recording.step.args))))
+        self._deferred = held_back.calls_in(past, self._session, self._lease, self._secrets)
 
     async def _drop_rewound_calls(self, waits: Waits) -> None:
         if self._deferred and self.parts.rewinds:
-            past = await self._session.log.ask(PastOf(self.id), waits)
-            held = {step.intent.step for step in past.steps if step.status is StepStatus.DEFERRED}
-            self._deferred = [call for call in self._deferred if call.recording.number in held]
+            self._deferred = held_back.still_held(self._deferred, await self._session.log.ask(PastOf(self.id), waits))
 
     async def _complete(self, waits: Waits) -> None:
         try:
@@ -445,17 +420,10 @@ class Run:
                 CURRENT_RUN.reset(self._token)
 
     @contextmanager
-    def _as_current(self, binding: _Binding) -> Iterator[None]:
-        has_its_context = CURRENT_RUN.get() is self or bool(self.parts.here())
-        token, steps_token = CURRENT_RUN.set(self), ENCLOSING_STEPS.set(ENCLOSING_STEPS.get() or binding.enclosing)
-        attempts_token = ATTEMPTS.set(ATTEMPTS.get() if has_its_context else binding.attempts)
-        doubt_token = MAY_BELONG_TO.set(
-            MAY_BELONG_TO.get() if has_its_context else self.parts.opened_on(binding.thread)
-        )
-        try:
-            yield
-        finally:
-            MAY_BELONG_TO.reset(doubt_token)
-            ATTEMPTS.reset(attempts_token)
-            ENCLOSING_STEPS.reset(steps_token)
-            CURRENT_RUN.reset(token)
+    def _as_current(self, binding: Binding) -> Iterator[None]:
+        with binding.restored(is_in_its_run=CURRENT_RUN.get() is self):
+            token = CURRENT_RUN.set(self)
+            try:
+                yield
+            finally:
+                CURRENT_RUN.reset(token)

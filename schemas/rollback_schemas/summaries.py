@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from rollback_schemas.limits import MAX_NESTED_RUNS_NAMED
 from rollback_schemas.vocabulary import WHOLE_RUN, RunStatus, StepStatus
 
 if TYPE_CHECKING:
@@ -70,7 +71,8 @@ def caveats(report: "Report") -> Iterator[str]:
     for run_id in report.not_covered[:_MOST_LISTED]:
         yield f"Not covered: run {run_id} began inside this one and is independent, so this rollback leaves it alone."
     if len(report.not_covered) > _MOST_LISTED:
-        yield f"Not covered: {len(report.not_covered) - _MOST_LISTED:,} more such runs."
+        least = "at least " * (len(report.not_covered) >= MAX_NESTED_RUNS_NAMED)
+        yield f"Not covered: {least}{len(report.not_covered) - _MOST_LISTED:,} more such runs."
     yield from (f"Left standing: {what}" for what in report.unplaced[:_MOST_LISTED])
 
 

@@ -185,6 +185,17 @@ async def test_an_attempt_that_is_cancelled_is_undone(sqlite_url):
         assert app.undone == ["a"]
 
 
+async def test_a_cancelled_attempt_of_a_lost_run_does_not_pass_for_an_undone_one(sqlite_url):
+    app = Notes()
+    async with Ledger(app.catalog, sqlite_url) as ledger:
+        with pytest.raises(RunLost):
+            async with ledger.run() as run, asyncio.timeout(None) as limit, run.attempt():
+                app.announce("cannot be undone")
+                ledger.rollback(run.id)
+                limit.reschedule(0)
+                await asyncio.Event().wait()
+
+
 async def test_a_plain_with_in_async_code_does_not_starve_async_handlers(sqlite_url):
     app = Notes()
     async with Ledger(app.catalog, sqlite_url) as ledger, ledger.run() as run:
@@ -296,3 +307,42 @@ def test_attempts_nest_only_so_deep():
         assert nest(MAX_ATTEMPT_DEPTH) == "reached"
         with pytest.raises(LimitExceeded, match="at most 32 deep"):
             nest(MAX_ATTEMPT_DEPTH + 1)
+
+
+async def test_a_function_that_another_task_binds_meanwhile_is_not_the_attempts(sqlite_url):
+    app, turn = Notes(), asyncio.Barrier(2)
+
+    async def other():
+        await turn.wait()
+        await asyncio.get_running_loop().run_in_executor(None, run.bind(app.write), "other")
+        await turn.wait()
+
+    async with Ledger(app.catalog, sqlite_url) as ledger, ledger.run() as run:
+        task = asyncio.create_task(other())
+        with pytest.raises(OutOfStock):
+            async with run.attempt():
+                await turn.wait()
+                await turn.wait()
+                raise OutOfStock
+        await task
+    assert app.notes == ["other"]
+
+
+def test_a_savepoint_within_an_attempt_also_tells_of_steps_that_may_be_its_own():
+    app = Notes()
+    with MemoryLedger(app.catalog) as ledger, ledger.run() as run, ThreadPoolExecutor() as pool:
+        write = run.bind(app.write)
+        with run.attempt():
+            pool.submit(write, "before").result()
+            run.savepoint("here")
+            run.rollback_to("here")
+            pool.submit(write, "after").result()
+            with pytest.raises(NotRolledBack, match="step 2, of a function"):
+                run.rollback_to("here")
+
+
+def test_an_independent_run_inside_a_failed_attempt_is_warned_of(caplog):
+    app = Notes()
+    with MemoryLedger(app.catalog) as ledger, ledger.run() as run, failed_attempt(run), ledger.run("inner"):
+        app.write("stands")
+    assert "Not covered: run inner" in caplog.text

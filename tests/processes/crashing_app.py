@@ -77,10 +77,23 @@ def provision(ledger, run_id, suffix=""):
 
 
 def main(mode, url, name="job", runs="1"):
-    with Ledger(actions, url, worker=mode == "many", lease=30 if mode == "many" else 3, drain=120) as ledger:
+    with Ledger(
+        actions, url, worker=mode in ("many", "attempt"), lease=30 if mode == "many" else 3, drain=120
+    ) as ledger:
         if mode == "defer":
             with ledger.run(name) as run:
                 run.defer(ship, "parcel")
+        elif mode == "attempt":
+            with ledger.run(name) as run:
+                write("account")
+                with run.attempt():
+                    write("file")
+                    assign("policy")
+                    raise LookupError("out of stock")
+        elif mode == "child":
+            with ledger.run(name, parent=os.environ["PARENT"]):
+                write("file")
+                assign("policy")
         elif mode == "pause":
             with ledger.run(name) as run:
                 run.defer(ship, "parcel")

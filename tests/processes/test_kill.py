@@ -10,7 +10,7 @@ import pytest
 
 from rollback_ledger import Catalog, Ledger
 from tests.processes import crashing_app
-from tests.support.helpdesk import outcome
+from tests.support.helpdesk import failing, outcome
 from tests.support.tools import COMMAND
 from tests.support.waiting import PATIENCE, until
 
@@ -74,6 +74,25 @@ def test_a_deferred_side_effect_that_crashed_is_in_doubt_and_never_performed_aga
         assert outcome(ledger, "job") == ["needs_human/irreversible"]
         assert ledger.cases()[0].in_doubt
     assert Path("parcel").read_text() == "applied\n"
+
+
+def test_a_crash_during_a_partial_rollback_becomes_a_whole_one_and_repeats_no_undo(url):
+    run_until_killed("file:before-undo", sys.executable, APP, "attempt", url)
+    with Ledger(crashing_app.actions, url) as ledger:
+        assert (outcome(ledger, "job"), ledger.report("job").status) == (["reversed"] * 3, "rolled_back")
+    assert Path("undos").read_text().split() == ["policy", "file", "account"]
+
+
+def test_children_in_other_processes_are_rolled_back_with_their_parent_alive_or_not(url, monkeypatch):
+    with Ledger(crashing_app.actions, url) as ledger:
+        with failing(ledger) as run:
+            crashing_app.write("account")
+            monkeypatch.setenv("PARENT", run.handle)
+            run_until_killed("file:after-effect", sys.executable, APP, "child", url, "killed")
+            assert (outcome(ledger, "killed"), ledger.report(run.id).status) == (["reversed"], "running")
+            subprocess.run([sys.executable, APP, "child", url, "completed"], check=True)
+        assert ledger.wait(run.id, PATIENCE).status == "rolled_back"
+    assert Path("undos").read_text().split() == ["file", "policy", "file", "account"]
 
 
 def test_a_run_paused_in_one_process_is_resumed_in_another(url):

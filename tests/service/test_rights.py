@@ -1,5 +1,6 @@
 """Every role against every event and question that a thin client can send."""
 
+import re
 from contextlib import closing
 
 import httpx
@@ -13,6 +14,7 @@ from rollback_producers.errors import AccessDenied
 from rollback_schemas import events
 from rollback_schemas import questions as q
 from rollback_schemas.exchange import PATH, Hello, NextCommands
+from rollback_schemas.handles import Handle
 from rollback_schemas.listings import CaseFilter
 from rollback_schemas.resources import Entrant
 from tests.support.helpdesk import Helpdesk, failing, outcome
@@ -23,6 +25,8 @@ ROLES = {"agent", "worker", "poller", "viewer", "operator"}
 AGENTS, POLLERS, READERS = {"agent", "worker"}, {"poller", "worker"}, {"viewer", "operator"}
 ENTRANT = Entrant("quota", "new", 1, 0)
 NOTHING = frozenset()
+FORGED = str(Handle("their-live-job").signed_by("a guess"))
+GENUINE = str(Handle("their-live-job").signed_by("o"))
 
 
 def next_commands(app, *kinds):
@@ -36,6 +40,10 @@ def questions_about(run, app):
         (q.PastOf(run), AGENTS),
         (q.PausedRuns(app, "key"), AGENTS),
         (q.IsDone(q.Work.ROLLBACK, run), AGENTS),
+        (q.RunsOfConversation(app, ["thread"]), AGENTS),
+        (q.ObjectionToRewind(run, "start"), AGENTS | READERS),
+        (q.ReportOfPart(run, "rewind", seconds=0.001), AGENTS | READERS),
+        (q.PreviewOfRewind(run.replace("job", "done-job"), "start"), READERS),
         *((kind(run), AGENTS | READERS) for kind in (q.StatusOf, q.ReportOf, q.ReportOnceSettled, q.KeysOfFinished)),
         (next_commands(app, "probe"), POLLERS),
         (next_commands(app, "probe", "undo"), {"worker"}),
@@ -57,9 +65,11 @@ LISTS = [
     (q.CaseKeys(CaseFilter(apps=frozenset(["theirs"]))), READERS | {"worker"}),
     (q.CasesAt([("their-job", 1)]), READERS | {"worker"}),
     (q.Runs(), READERS),
+    (q.ObjectionToChild(FORGED), AGENTS),
 ]
 ANSWER = {"step": 1, "command": "command"}
 INTENT = {"owner": "o", "step": 2, "action": "act", "reversibility": "true_side_effect"}
+STANDING = {"status": "rolled_back", "failed": True, "revision": 1}
 EVENTS = {
     "run.started": ({"owner": "o", "app": "theirs"}, AGENTS),
     **{f"run.{verb}": ({"owner": "o"}, AGENTS) for verb in ("renewed", "resumed", "completed", "failed")},
@@ -67,6 +77,17 @@ EVENTS = {
     **{f"step.{verb}": (INTENT, AGENTS) for verb in ("deferred", "started")},
     "step.finished": ({"owner": "o", "step": 1, "outcome": "applied"}, AGENTS),
     "resource.reused": ({"step": 1, "by": "other:1"}, AGENTS),
+    "attempt.started": ({"owner": "o", "attempt": 1}, AGENTS),
+    "savepoint.set": ({"owner": "o", "name": "start"}, AGENTS),
+    "rewind.started": ({"owner": "o", "to": "start"}, AGENTS),
+    "run.nested": ({"owner": "o", "run_id": "inner"}, AGENTS),
+    "child.joined": ({"handle": GENUINE, "child": "child", "app": "theirs"}, AGENTS),
+    "rewind.requested": ({"to": "start"}, {"operator", "worker"}),
+    "child.recalled": ({"child": "child", "undo": True}, NOTHING),
+    "child.given-up": ({"child": "child"}, NOTHING),
+    "run.recalled": ({"parent": "parent", "undo": True}, NOTHING),
+    "parent.notified": (STANDING, NOTHING),
+    "child.reported": (STANDING | {"handle": GENUINE, "child": "child", "app": "ours", "has_acted": True}, NOTHING),
     "command.claimed": (ANSWER | {"worker": "w"}, {"worker"}),
     "undo.reported": (ANSWER | {"outcome": "returned"}, {"worker"}),
     "confirmation": (ANSWER | {"seen": "reversed"}, POLLERS),
@@ -95,6 +116,8 @@ def exchange(address):
         with failing(ledger, "their-job"):
             app.ship_laptop("9 Secret St")
         assert outcome(ledger, "their-job") == ["needs_human/irreversible"]
+        with ledger.run("their-done-job") as run:
+            run.savepoint("start")
     with httpx.Client(base_url=address, trust_env=False) as client:
 
         def send(token, part, call):
@@ -130,7 +153,9 @@ def test_each_question_is_answered_for_its_roles_alone(exchange):
 
 def test_each_event_is_appended_for_its_roles_alone(exchange, address):
     for kind, (_, roles) in EVENTS.items():
-        sent = {role: event_by(role, kind, "their-job") for role in ROLES}
+        sent = {
+            role: event_by(role, kind, "their-live-job" if kind == "child.joined" else "their-job") for role in ROLES
+        }
         faults = {role: exchange(role, "events", event).get("fault") for role, event in sent.items()}
         assert faults == {role: None if role in roles else "denied" for role in ROLES}, kind
         log = b"".join(row[3] for row in stored(address)).decode()
@@ -144,7 +169,7 @@ def test_an_apps_token_can_neither_read_nor_write_another_apps_runs(role, exchan
     for (question, _), (about_no_run, _) in pairs:
         answer = exchange(token, "questions", question)
         assert answer["fault"] in ("denied", "unknown"), question
-        assert str(answer).replace("their-job", "unknown") == str(exchange(token, "questions", about_no_run))
+        assert re.sub("their-(done-)?job", "unknown", str(answer)) == str(exchange(token, "questions", about_no_run))
     for question, _ in LISTS:
         assert "their-" not in str(exchange(token, "questions", question)), question
     for kind in EVENTS:

@@ -2,19 +2,18 @@
 
 import logging
 import sqlite3
-from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 
 from rollback_processors.changes import Change
-from rollback_processors.core import Moment, Plan, RunState, decide, evolve
+from rollback_processors.core import Moment, Plan, RunState, decide
 from rollback_processors.core.run.kin import owes_a_notice
 from rollback_processors.core.run.state import NEVER
 from rollback_processors.storage import event_rows, tables
+from rollback_processors.storage.cache import Cache, Entry
 from rollback_producers.ports import Receipt
 from rollback_schemas.envelope import Event, encode
 from rollback_schemas.questions import Need
 from rollback_schemas.reports import printable
-from rollback_schemas.setting_aside import read_row
 
 logger = logging.getLogger("rollback_ledger")
 
@@ -23,37 +22,10 @@ _REPLAY_BATCH = 2_000
 _SECONDS_AFTER_A_BUG = 60.0
 
 
-class Entry:
-    """A run's folded state, and what is known about its row."""
-
-    __slots__ = ("committed", "first_position", "refusals", "state", "step_rows", "timer_on_disk")
-
-    def __init__(self, run_id: str) -> None:
-        self.state = RunState(run_id)
-        self.committed: RunState | None = None
-        """Its state without what an open transaction has added."""
-        self.first_position = 0
-        self.refusals: dict[tuple[str, str], str | None] = {}
-        """By source and id, which is how CloudEvents tells duplicates."""
-        self.timer_on_disk: float | None = None
-        self.step_rows: dict[int, tables.Row] = {}
-        """Those that this process wrote last."""
-
-    def fold(self, position: int, event: Event, arrived_at: float, state: RunState | None = None) -> Change:
-        before = self.state
-        self.state = state or evolve(before, event, arrived_at)
-        self.first_position = self.first_position or position
-        self.refusals[event.source, event.id] = self.state.refusal
-        return Change(position, event, before, self.state, arrived_at)
-
-    def fold_row(self, row: event_rows.Row) -> Change:
-        return self.fold(row[0], read_row(*row), row[2])
-
-
 class Batch:
     """One transaction's worth of events."""
 
-    def __init__(self, connection: sqlite3.Connection, cache: OrderedDict[str, Entry], position: int) -> None:
+    def __init__(self, connection: sqlite3.Connection, cache: Cache, position: int) -> None:
         self.connection = connection
         self.position = position
         self.changes: list[Change] = []
@@ -226,7 +198,7 @@ class Batch:
             entry.committed = entry.state
         # Holding on to finished runs costs more in garbage collection than folding the odd one again.
         while self._finished:
-            self._cache.pop(self._finished.pop(), None)
+            self._cache.let_go_of(self._finished.pop())
         while len(self._cache) > _CACHED_RUNS:
             self._cache.popitem(last=False)
 

@@ -34,7 +34,8 @@ def open_cases_by_reason(queries: Queries, now: float) -> list[OpenCases]:
 
 def pending_confirmations(queries: Queries) -> int:
     query = """SELECT count(*) FROM runs CROSS JOIN steps USING (run_id)
-        WHERE runs.status = 'rolling_back' AND steps.status = 'reversing' AND reversibility = 'stateful_external'"""
+        WHERE runs.status IN ('rolling_back', 'running', 'paused') AND (runs.status = 'rolling_back' OR is_divided)
+        AND steps.status = 'reversing' AND reversibility = 'stateful_external'"""
     return int(queries.select(query)[0][0])
 
 

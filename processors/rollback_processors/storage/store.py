@@ -1,13 +1,13 @@
 """Opens transactions on a database, and keeps the folded runs between them."""
 
 import sqlite3
-from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from rollback_processors.core import RunState
 from rollback_processors.storage import event_rows, tables
-from rollback_processors.storage.batch import Batch, Entry
+from rollback_processors.storage.batch import Batch
+from rollback_processors.storage.cache import Cache
 from rollback_processors.storage.database import Database
 from rollback_schemas.events import EventUnreadable
 from rollback_schemas.setting_aside import read_row
@@ -18,7 +18,7 @@ class Store:
 
     def __init__(self, database: Database) -> None:
         self.database = database
-        self._cache: OrderedDict[str, Entry] = OrderedDict()
+        self._cache = Cache()
         self.has_waiting_undos = True
         """Whether any undo waited for its turn after the last transaction. Mostly none does, and none needs waking."""
         self.stale: set[str] = set()

@@ -1,0 +1,37 @@
+"""Carries the place where a function was bound to the thread where it runs."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from rollback_producers.attempts import ATTEMPTS, MAY_BELONG_TO
+from rollback_producers.parts import Parts
+from rollback_producers.step import CONVERSATION, ENCLOSING_STEPS
+
+
+class Binding:
+    def __init__(self, parts: Parts) -> None:
+        self._parts = parts
+        self._enclosing = ENCLOSING_STEPS.get()
+        self._attempts = ATTEMPTS.get()
+        self._conversation = CONVERSATION.get()
+        self._thread = threading.current_thread()
+        self._last_attempt = parts.last_attempt
+
+    @contextmanager
+    def restored(self, *, is_in_its_run: bool) -> Iterator[None]:
+        """Where the function is called within its run, that place counts, and not where it was bound."""
+        with ExitStack() as restoring:
+
+            def put(variable: ContextVar[Any], value: object) -> None:
+                restoring.callback(variable.reset, variable.set(value))
+
+            put(ENCLOSING_STEPS, ENCLOSING_STEPS.get() or self._enclosing)
+            put(CONVERSATION, CONVERSATION.get() or self._conversation)
+            if not (is_in_its_run or self._parts.here()):
+                put(ATTEMPTS, self._attempts)
+                later = (one for one in self._parts.open_within_here() if one.number > self._last_attempt)
+                put(MAY_BELONG_TO, tuple(one for one in later if one.thread is self._thread))
+            yield
