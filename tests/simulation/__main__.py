@@ -8,7 +8,7 @@ from itertools import count, islice
 from multiprocessing import Pool
 
 from rollback_schemas.envelope import decode_stored
-from tests.simulation.simulation import Simulation, simulate
+from tests.simulation.simulation import simulate, simulation_of
 
 _SEEDS_PER_ROUND = 200
 
@@ -39,7 +39,7 @@ def explore(options):
 
 
 def replay(seed):
-    simulation = Simulation(seed)
+    simulation = simulation_of(seed)
     try:
         result = simulation.run()
     finally:
@@ -66,6 +66,14 @@ def _story(simulation):
         yield read.time, f"* {read.step} read as of {read.as_of:.3f} by {read.caller}"
     for write in truth.writes:
         yield write.time, f"* {write.step or ''} {write.by} WROTE {write.resource} = {write.value}"
+    for part in [*truth.parts, *truth.reports]:
+        what = f"attempts {part.attempts}" + (f" from {part.savepoint.earliest:.3f}" if part.savepoint else "")
+        if part in truth.parts:
+            yield part.asked_at, f"* {part.run} ASKED to undo {what}"
+        if part.told is not None:
+            yield part.told_at, f"* {part.run} TOLD {part.told}, of what was asked at {part.asked_at:.3f}"
+    for child, place in truth.children.items():
+        yield place.earliest, f"* {place.run} gave a handle for {child} in attempts {place.attempts}"
     for time, kind in simulation.faults.timeline:
         yield time, f"! {kind}"
 

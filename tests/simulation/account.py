@@ -7,8 +7,13 @@ from tests.simulation.history import (
     AGENT_SILENT,
     COMMANDED,
     GAVE_UP_ON_ACTION,
+    GAVE_UP_ON_CHILD,
     GAVE_UP_ON_UNDO,
+    JOINED,
+    LET_GO,
+    RECALLED,
     RESULT,
+    REWOUND,
     SAW_CHANGE,
     Account,
     Said,
@@ -26,11 +31,14 @@ def account_of(queries, rebuild, true_time):
         account.runs[row.run_id] = str(row.status)
         for change in queries.timeline(row.run_id):
             time = true_time[change.position]
-            if change.after.status == "completed":
+            if change.after.status != change.before.status:
+                account.run_statuses.append(Said(time, row.run_id, str(change.after.status)))
+            if change.after.phase == "completed":
                 account.completed.add(row.run_id)
             if change.after.failed:
                 account.failed_at.setdefault(row.run_id, time)
             account.said += [Said(time, f"{row.run_id}:{number}", word) for number, word in _words(change)]
+            account.said += [Said(time, run_id, word) for run_id, word in _words_on_children(change)]
     account.open_cases = [case.id for case in open_cases(queries)]
     account.copies["the ledger"] = state_of(queries)
     rebuild()
@@ -81,3 +89,24 @@ def _words(change):
         before, after = change.before.steps.get(number), change.after.steps[number]
         if before is None or before.status != after.status:
             yield number, str(after.status)
+        if after.rewind != (before and before.rewind):
+            yield number, REWOUND
+
+
+def _words_on_children(change):
+    before, after = change.before, change.after
+    if after.refusal is not None:
+        return
+    match change.event.data:
+        case events.ChildGivenUp(child=child_id):
+            yield child_id, GAVE_UP_ON_CHILD
+        case events.RunRecalled() if not before.failed:
+            yield after.id, RECALLED
+        case events.RollbackRequested() if before.failed:
+            yield after.id, LET_GO
+    for child in after.family.children_after():
+        earlier = before.family.children.get(child.id)
+        if earlier is None:
+            yield child.id, JOINED
+        if child.rewind != (earlier and earlier.rewind):
+            yield child.id, REWOUND

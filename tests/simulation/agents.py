@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 from rollback_ledger import LedgerError, NotApplied
 from rollback_producers.run import Run
+from tests.simulation.history import Place
+from tests.simulation.world import PLACE
 
 _SHARED = {
     "write_file": "file",
@@ -18,14 +20,14 @@ _SHARED = {
 """Actions on keys that everyone uses, each with its kind of key. The others get a new key at each call."""
 _SHARED_KEYS = 2
 _MENU = ("append_line", "write_file", "grant", "enrol", "configure", "ship", "adjust", "tune", "assign")
-_EXPECTED = (LedgerError, NotApplied, ConnectionError)
+EXPECTED = (LedgerError, NotApplied, ConnectionError)
 
 
 class GaveUp(Exception):
     """The agent's own failure."""
 
 
-class _Call(NamedTuple):
+class ActionCall(NamedTuple):
     action: str
     key: int
     value: str
@@ -52,13 +54,18 @@ class Agents:
         for job in range(random.randint(2, 4)):
             if apart:
                 menu = [(random.choice([name for name in _MENU if _SHARED.get(name) in ("access", "setting")]), job)]
-            batches = [self._batch(*random.choice(menu)) for _ in range(random.randint(1, 4 - crowded))]
-            self._on_a_host(random.uniform(0, spread), partial(self._job, batches=batches))
+            work = self._new_job(menu, crowded)
+            self._on_a_host(random.uniform(0, spread), work)
+
+    def _new_job(self, menu, crowded):
+        random = self._random
+        batches = [self._batch(*random.choice(menu)) for _ in range(random.randint(1, 4 - crowded))]
+        return partial(self._job, batches=batches)
 
     def _batch(self, name, key):
         """Calls that are made at once."""
         together = 2 if name in _SHARED and self._faults.strike("concurrent steps") else 1
-        return [_Call(self._variant(name), key, self._value(name)) for _ in range(together)]
+        return [ActionCall(self._variant(name), key, self._value(name)) for _ in range(together)]
 
     def _variant(self, name):
         strike, choice = self._faults.strike, self._random.choice
@@ -101,7 +108,7 @@ class Agents:
                 if random.random() < (0.3 if is_retry else 0.75):
                     raise GaveUp
             self._truth.told_completed[run.id] = self._scheduler.now
-        except (GaveUp, *_EXPECTED):
+        except (GaveUp, *EXPECTED):
             if not is_retry and random.random() < 0.6:
                 self._on_a_host(0, partial(self._job, batches=batches, is_retry=True))
 
@@ -113,10 +120,10 @@ class Agents:
         else:
             self._faults.note("pause never resumed")
 
-    def _perform(self, host, run, batch):
-        steps = [partial(run.bind(self._step), host, run, call) for call in batch]
+    def _perform(self, host, run, batch, attempts=()):
+        steps = [partial(run.bind(self._step), host, run, call, attempts) for call in batch]
         if batch[0].action == "ship" and self._random.random() < 0.3:
-            run.defer(self._actions["ship"], self._key(host, batch[0]), batch[0].value)
+            self._hold_back(run, attempts)
         elif self._random.random() < 0.2:
             # Nobody waits for these, so the run can end while they are in flight.
             for step in steps:
@@ -127,7 +134,13 @@ class Agents:
             for other in others:
                 other.result()
 
-    def _step(self, host, run, call):
+    def _hold_back(self, run, attempts):
+        key, held_back = f"ship-own-{next(self._serial)}", self._truth.held_back
+        held_back[key] = Place(run.id, attempts, self._scheduler.now)
+        run.defer(self._actions["ship"], key, "parcel")
+        held_back[key] = held_back[key]._replace(latest=self._scheduler.now)
+
+    def _step(self, host, run, call, attempts):
         action, key = self._actions[call.action], self._key(host, call)
         self.called.append(call.action)
         if call.action in (*_SHARED, "enrol"):
@@ -135,9 +148,10 @@ class Agents:
         for other in dict.fromkeys(self._at_key[key]):
             self._faults.note("two steps of a run at one resource" if other == run.id else "two runs at one resource")
         self._at_key[key].append(run.id)
+        PLACE.set(place := Place(run.id, attempts, self._scheduler.now))
         try:
             if iscoroutinefunction(action):
-                host.process.run_awaitable(run.bind(action)(key, call.value)).result()
+                host.process.run_awaitable(_at(place, run.bind(action), key, call.value)).result()
             else:
                 action(key, call.value)
         finally:
@@ -150,6 +164,11 @@ class Agents:
         return f"{place}{_SHARED[call.action]}-{call.key}"
 
 
+async def _at(place, action, *arguments):
+    PLACE.set(place)
+    await action(*arguments)
+
+
 def _ignoring_failure(step):
-    with suppress(*_EXPECTED):
+    with suppress(*EXPECTED):
         step()

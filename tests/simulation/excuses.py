@@ -94,7 +94,7 @@ def _watch_may_have_ended(facts, step, stray_write):
     """Someone else changed the resource, or the ledger had to take it that they did."""
     acted_at, undoing_at = facts.acted_at(step.id), facts.undoing_began(step.id)
     for write in (write for write in facts.writes[step.resource] if write is not stray_write):
-        if write.by == OUTSIDER or run_of(write.step) != step.run:
+        if write.by == OUTSIDER or facts.are_apart(step, write.step):
             if write.time > acted_at:
                 return True
         elif write.time > undoing_at and (write.by == ACTION or facts.is_stray(write)) and facts.changed(write):
@@ -103,7 +103,7 @@ def _watch_may_have_ended(facts, step, stray_write):
     uncalled = [step_id for step_id in facts.place if step_id not in facts.truth.steps]
     for other in [*(other.id for other in facts.steps_on[step.resource]), *uncalled]:
         busy = facts.words(other, since=acted_at) - {"started", "not_applied"} or facts.status(other) == "started"
-        if busy and run_of(other) != step.run:
+        if busy and facts.are_apart(step, other):
             return True
     return False
 
@@ -124,6 +124,10 @@ def for_a_trespass(facts, undo, victim):
         return limit
     if brought_it is not None and brought_it.time > victim.time and facts.is_stray(brought_it):
         return stray(facts, brought_it)
+    # Its snapshot took a stray write for the action's own, and that write had brought the victim's value back.
+    for write in (write for write in facts.writes[undo.resource] if victim.time < write.time < undo.time):
+        if write.value == victim.value and facts.is_stray(write) and _between_snapshots(facts, undo.step, write):
+            return stray(facts, write)
     if victim.by != OUTSIDER:
         return None  # The ledger knows of other runs' steps, so no stale read excuses undoing one.
     if _between_snapshots(facts, undo.step, victim):

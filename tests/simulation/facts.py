@@ -3,7 +3,17 @@
 from collections import defaultdict
 from math import inf
 
-from tests.simulation.history import ACTION, COMMANDED, GAVE_UP_ON_ACTION, GAVE_UP_ON_UNDO, NOTES, OUTSIDER, UNDO
+from tests.simulation.history import (
+    ACTION,
+    COMMANDED,
+    GAVE_UP_ON_ACTION,
+    GAVE_UP_ON_UNDO,
+    JOINED,
+    NOTES,
+    OUTSIDER,
+    REWOUND,
+    UNDO,
+)
 
 GONE = {"reversed", "unchanged", "not_applied"}
 WITH_PERSON = {"needs_human", "compensated", "waived"}
@@ -30,6 +40,13 @@ class Facts:
         self.notes = _grouped((s for s in account.said if s.word in NOTES), lambda said: (said.step, said.word))
         self.place = {said.step: place for place, said in enumerate(account.said) if said.word == "started"}
         """Within a run, a step is newer than another if its last start came later in the log."""
+        self.joined = {said.step: place for place, said in enumerate(account.said) if said.word == JOINED}
+        """A child's place among its parent's steps, likewise."""
+        self.statuses_of_run = _grouped(account.run_statuses, lambda said: said.step)
+        self.children_of = defaultdict(list)
+        for child, place in truth.children.items():
+            if child in self.joined or place.latest < inf:
+                self.children_of[place.run].append(child)
         self.steps_of, self.steps_on = defaultdict(list), defaultdict(list)
         for step in sorted(truth.steps.values(), key=lambda step: self.place.get(step.id, -1)):
             self.steps_of[step.run].append(step)
@@ -43,9 +60,33 @@ class Facts:
         steps = self.steps_of[step.run]
         return steps[steps.index(step) + 1 :]
 
+    def family(self, run):
+        """The run and its descendants."""
+        return [run, *(each for child in self.children_of[run] for each in self.family(child))]
+
+    def steps_in_family(self, run):
+        return [step for each in self.family(run) for step in self.steps_of[each]]
+
+    def failed_at(self, run):
+        return self.account.failed_at.get(run, inf)
+
+    def rewound_at(self, step_or_child):
+        """When a rewind first took it in. Whether it rightly did is a check of its own."""
+        return min((said.time for said in self.notes[step_or_child, REWOUND]), default=inf)
+
+    def doomed_at(self, step_id):
+        """From when it is to be undone."""
+        return min(self.failed_at(run_of(step_id)), self.rewound_at(step_id))
+
+    def are_apart(self, step, other_id):
+        """Whether the other is in another run, or outside the part that the step was rewound in."""
+        return run_of(other_id) != step.run or self.rewound_at(step.id) not in (inf, self.rewound_at(other_id))
+
     def kin(self, step):
-        """The steps of its run on its resource, itself among them, oldest first."""
-        return [other for other in self.steps_of[step.run] if other.resource == step.resource]
+        """The steps of its run on its resource, itself among them, oldest first. Not those rewound before it began."""
+        began = self.last(step.id, "started")
+        others = (other for other in self.steps_of[step.run] if other.resource == step.resource)
+        return [other for other in others if other == step or self.rewound_at(other.id) >= began]
 
     def write_of(self, step):
         return next((w for w in self.writes[step.resource] if w.by == ACTION and w.step == step.id), None)
@@ -72,15 +113,16 @@ class Facts:
             past.append((write.time, value, origins))
         return value, origins
 
-    def effect(self, step, time=inf):
-        """The step's own write, if it changed the resource and stands at `time`."""
+    def effect(self, step, time=inf, part=None):
+        """The step's own write, if it changed the resource and stands at `time`. It is undone with `part`."""
         value, holders = self.holders(step.resource, float(time))
         if not holders or holders[0].step != step.id or not self.changed(holders[0]):
             return None
         # The state that a rollback is heading for will do while it is under way, or once a person has the older steps.
         kin = self.kin(step)
         unfinished = time < inf or any(self.status(older.id) in WITH_PERSON for older in kin[: kin.index(step)])
-        goals = [*self.older_priors(step, time), *(self.found_by_its_run(step, holders[0]) if unfinished else ())]
+        found = self.found_by_its_run(step, holders[0], time, part) if unfinished else ()
+        goals = [*self.older_priors(step, time), *found]
         return None if value in goals else holders[0]
 
     def older_priors(self, step, time):
@@ -93,10 +135,15 @@ class Facts:
                 break
         return priors
 
-    def found_by_its_run(self, step, write):
-        """What the unbroken line of its own run's actions before `write` had replaced. Their undos follow its own."""
+    def found_by_its_run(self, step, write, time, part=None):
+        """What the unbroken line of its run's actions before `write` had replaced, if their undos follow its own."""
+
+        def follows(step_id):
+            is_doomed = self.doomed_at(step_id) < inf and self.doomed_at(step_id) <= time
+            return is_doomed and run_of(step_id) == step.run and (part is None or step_id in part)
+
         for earlier in reversed([other for other in self.writes[step.resource] if other.time < write.time]):
-            if earlier.by == ACTION and run_of(earlier.step) == step.run:
+            if earlier.by == ACTION and follows(earlier.step):
                 yield self.replaced[earlier]
                 if read := self.prior_read(earlier.step):  # If that was wrong, the charge is that step's.
                     yield self.holders(step.resource, read.as_of)[0]
@@ -131,6 +178,9 @@ class Facts:
 
     def status(self, step_id, time=inf):
         return next((said.word for said in reversed(self.statuses[step_id]) if said.time <= time), None)
+
+    def had_verdict(self, step, since, time):
+        return bool(self.words(step.id, time, since) & (GONE | WITH_PERSON))
 
     def last(self, step_id, word):
         return max((said.time for said in self.statuses[step_id] if said.word == word), default=-inf)

@@ -36,6 +36,9 @@ RATES = {
 }
 """The chance of each, wherever it can strike, in a simulation that has it at all."""
 
+RELAY_RATES = {"relay overtaken": 0.25, "relays stuck": 0.01}
+"""The same for what only runs with children meet, on the Kafka style of log."""
+
 DISRUPTIVE = {
     *("crash", "freeze", "delay", "lost write", "lost acknowledgement", "partition lag"),
     *("failed read", "hung call", "outage", "clock step"),
@@ -46,20 +49,25 @@ STORMY_SECONDS = 60
 
 
 class Faults:
-    def __init__(self, random, scheduler, kinds=None, crash_at=None):
+    def __init__(self, random, scheduler, kinds=None, crash_at=None, rates=RATES):
         """`crash_at` counts the moments just before and just after each write, to the log or the world."""
         self.timeline = []
         self.calm_from = EPOCH + STORMY_SECONDS
         self.write_edges = 0
+        self._rates = rates
         self._random, self._scheduler, self._crash_at = random, scheduler, crash_at
         self.gentle = kinds is None and random.random() < 0.25
         """Late landings, and nothing in a watch's way: only then can it be held to account."""
-        self._kinds = {kind for kind in RATES if random.random() < 0.5} if kinds is None else set(kinds)
+        self._kinds = {kind for kind in rates if random.random() < 0.5} if kinds is None else set(kinds)
         if self.gentle:
             self._kinds = self._kinds - DISRUPTIVE | {"late landing", "late restore", "refused retry"}
 
     def strike(self, kind):
-        if kind not in self._kinds or self._scheduler.now >= self.calm_from or self._random.random() >= RATES[kind]:
+        if (
+            kind not in self._kinds
+            or self._scheduler.now >= self.calm_from
+            or self._random.random() >= self._rates[kind]
+        ):
             return False
         self.note(kind)
         return True

@@ -4,6 +4,7 @@ Anything that can record these can use the judge, whether it is simulated or run
 """
 
 from dataclasses import dataclass, field
+from math import inf
 from typing import Any, NamedTuple
 
 ACTION, UNDO, OUTSIDER = "action", "undo", "outsider"
@@ -42,7 +43,7 @@ class Read(NamedTuple):
 
 
 class Said(NamedTuple):
-    """The ledger gave a step a status, or noted one of the facts below about it."""
+    """The ledger gave a step a status, or noted one of the facts below about it or about a child run."""
 
     time: float
     step: str
@@ -55,7 +56,15 @@ GAVE_UP_ON_ACTION = "gave up on the action's call"
 AGENT_SILENT = "found its agent silent"
 GAVE_UP_ON_UNDO = "gave up on an undo call"
 SAW_CHANGE = "was told of someone else's change"
-NOTES = (RESULT, COMMANDED, GAVE_UP_ON_ACTION, AGENT_SILENT, GAVE_UP_ON_UNDO, SAW_CHANGE)
+REWOUND = "put it in a part that is rewound"
+JOINED = "took it as a child"
+GAVE_UP_ON_CHILD = "gave up on the child's answer"
+RECALLED = "failed it on its parent's word"
+LET_GO = "was told by someone else than its parent to undo it"
+NOTES = (
+    *(RESULT, COMMANDED, GAVE_UP_ON_ACTION, AGENT_SILENT, GAVE_UP_ON_UNDO, SAW_CHANGE),
+    *(REWOUND, JOINED, GAVE_UP_ON_CHILD, RECALLED, LET_GO),
+)
 
 
 class Step(NamedTuple):
@@ -85,6 +94,34 @@ class Step(NamedTuple):
         return int(self.id.rpartition(":")[2])
 
 
+class Place(NamedTuple):
+    """Where in a run its agent put a step, a child or a held-back call."""
+
+    run: str
+    attempts: tuple[int, ...]
+    """Those around it, outermost first."""
+    earliest: float
+    latest: float = inf
+    """It reached the log between the two, if it did at all."""
+
+
+UNDONE, NOT_UNDONE, REFUSED, NO_OPEN_CASE = "undone", "not undone", "refused", "no open case"
+
+
+@dataclass
+class Part:
+    """What someone asked to have undone, and what they were told of it."""
+
+    run: str
+    asked_at: float
+    attempts: tuple[int, ...] = ()
+    """It has only what lies in the last of these."""
+    savepoint: Place | None = None
+    told: str | None = None
+    """`None` if they never learned whether their request counted."""
+    told_at: float = inf
+
+
 @dataclass
 class Truth:
     steps: dict[str, Step] = field(default_factory=dict)
@@ -94,7 +131,18 @@ class Truth:
     reads: list[Read] = field(default_factory=list)
     told_completed: dict[str, float] = field(default_factory=dict)
     """When each agent was told that its run had completed."""
-    calm_from: float = float("inf")
+    places: dict[str, Place] = field(default_factory=dict)
+    """Of steps, in runs that may have parts."""
+    held_back: dict[str, Place] = field(default_factory=dict)
+    """By the resource that each call alone would write to."""
+    children: dict[str, Place] = field(default_factory=dict)
+    """From when the handle was taken until the child's block was entered."""
+    begun_at: dict[str, float] = field(default_factory=dict)
+    """When each child's agent set out to start it."""
+    parts: list[Part] = field(default_factory=list)
+    reports: list[Part] = field(default_factory=list)
+    """What those who waited for a whole run were told of it."""
+    calm_from: float = inf
     """From when nothing kept the ledger from reading and deciding in time."""
     longest_lag: float = 0.0
     """The oldest state that a read could show, in seconds."""
@@ -108,6 +156,8 @@ class Account:
     """Each run's are in the order of the log."""
     runs: dict[str, str] = field(default_factory=dict)
     """Each run's last status."""
+    run_statuses: list[Said] = field(default_factory=list)
+    """Each status that a run took, under its id."""
     completed: set[str] = field(default_factory=set)
     """Runs that completed, even if they were rolled back later."""
     failed_at: dict[str, float] = field(default_factory=dict)

@@ -1,13 +1,17 @@
 """An app's process, with the real session, leases and worker, and simulated threads and locks under them."""
 
 import logging
+import threading
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from unittest.mock import patch
 from zlib import crc32
 
+from greenlet import getcurrent
+
 from rollback_processors.core import outage
 from rollback_processors.core.resource import priors
+from rollback_processors.transports import local
 from rollback_processors.workers import hosts
 from rollback_processors.workers import worker as worker_module
 from rollback_producers import queues
@@ -29,15 +33,21 @@ _TICK_SECONDS = 0.5
 def simulated_runtime():
     """The worker reads the virtual clock, and sets of objects iterate in an order that the seed fixes."""
     with ExitStack() as stack:
-        for module in (worker_module, hosts):
+        for module in (worker_module, hosts, local):
             stack.enter_context(patch.object(module, "monotonic", lambda: this_process().monotonic()))
         # A simulation has too few steps of one action to reach the real number.
         stack.enter_context(patch.object(outage, "_STEPS_THAT_MAKE_AN_OUTAGE", 2))
-        stack.enter_context(patch.object(queues, "Future", Outcome))
+        for module in (queues, local):
+            stack.enter_context(patch.object(module, "Future", Outcome))
+        stack.enter_context(patch.object(threading, "current_thread", partial(_thread, threading.current_thread)))
         stack.enter_context(patch.object(hosts.Running, "__hash__", _hash_by(lambda self: self.job.command.id)))
         stack.enter_context(patch.object(Lease, "__hash__", _hash_by(lambda self: self.owner)))
         stack.enter_context(patch.object(logging.getLogger("rollback_ledger"), "handle", _raise_errors))
         yield
+
+
+def _thread(real_thread):
+    return getcurrent() if hasattr(getcurrent(), "process") else real_thread()
 
 
 def _raise_errors(record):

@@ -4,13 +4,14 @@ Whatever goes wrong is a `Violation`, unless it falls under one of the promise's
 """
 
 from collections import Counter, defaultdict
-from itertools import product
+from functools import partial
+from itertools import pairwise, product
 from math import inf
 from typing import NamedTuple
 
-from tests.simulation import excuses
+from tests.simulation import excuses, judge_children, judge_parts
 from tests.simulation.facts import GONE, WITH_PERSON, Facts, run_of
-from tests.simulation.history import ACTION, GAVE_UP_ON_UNDO, OUTSIDER, UNDO
+from tests.simulation.history import ACTION, GAVE_UP_ON_UNDO, OUTSIDER, RESULT, UNDO
 
 
 class Violation(NamedTuple):
@@ -37,8 +38,11 @@ def judge(truth, account):
         "true side effect reversed": case.reversed_side_effects,
         "out of order": case.disorder,
         "out of turn": case.disorder_on_resources,
+        "undone again": case.repeated_undos,
+        "hidden case": case.hidden_cases,
         "unrecorded": case.unrecorded,
         "copies differ": case.differing_copies,
+        **{name: partial(check, case) for name, check in (judge_parts.CHECKS | judge_children.CHECKS).items()},
     }
     violations = [Violation(name, detail) for name, check in checks.items() for detail in check()]
     return Judgement(violations, Counter(limit for limit, _ in sorted(case.excused)))
@@ -93,7 +97,7 @@ class _Case(Facts):
             write, reversed_at = self.write_of(step), self.last(step.id, "reversed")
             undos = [w for w in self.writes[step.resource] if w.by == UNDO and w.step == step.id]
             undos = [undo for undo in undos if write and write.time < undo.time <= reversed_at]
-            if not undos or undos[-1].value in [self.replaced[write], *self.found_by_its_run(step, write)]:
+            if not undos or undos[-1].value in [self.replaced[write], *self.found_by_its_run(step, write, reversed_at)]:
                 continue
             if not self.excuse(step.id, excuses.for_a_wrong_prior(self, write)):
                 yield f"{step.id} replaced {self.replaced[write]} at {write.time:.3f}, and put back {undos[-1].value}"
@@ -108,7 +112,7 @@ class _Case(Facts):
                 yield f"{step.id} is unchanged, but it changed {step.resource} at {write.time:.3f}"
 
     def trespasses(self):
-        """An undo may take away neither an outsider's edit nor the change of a run that has not failed."""
+        """An undo may take away neither an outsider's edit nor the change of a step that is to stand."""
         for undo in (write for write in self.truth.writes if write.by == UNDO and self.changed(write)):
             for victim in self.holders(undo.resource, undo)[1]:
                 stands = self.stands_in_its_own_right(victim, undo)
@@ -117,10 +121,7 @@ class _Case(Facts):
                     yield f"the undo of {undo.step} at {undo.time:.3f} took away {whose}'s write of {victim.time:.3f}"
 
     def stands_in_its_own_right(self, write, undo):
-        if write.by == OUTSIDER:
-            return True
-        run = run_of(write.step)
-        return run != run_of(undo.step) and self.account.failed_at.get(run, inf) > undo.time
+        return write.by == OUTSIDER or (write.step != undo.step and self.doomed_at(write.step) > undo.time)
 
     def loose_ends(self):
         cases = Counter(self.account.open_cases)
@@ -128,15 +129,40 @@ class _Case(Facts):
         for step_id in [step_id for step_id, statuses in self.statuses.items() if statuses]:
             run, status = run_of(step_id), self.status(step_id)
             words[run].add(status)
-            if run in self.account.failed_at and status not in GONE | WITH_PERSON:
+            if self.doomed_at(step_id) < inf and status not in GONE | WITH_PERSON:
                 yield f"{step_id} is left {status}"
             if cases.pop(step_id, 0) != (status == "needs_human"):
                 yield f"{step_id} is {status}, with {self.account.open_cases.count(step_id)} open cases"
         yield from (f"the case {step_id} has no step" for step_id in cases)
         for run, status in self.account.runs.items():
-            due = "needs_human" if "needs_human" in words[run] else "resolved" if words[run] - GONE else "rolled_back"
-            if status != (due if run in self.account.failed_at else "completed"):
-                yield f"{run} is left {status}, with steps that are {sorted(words[run])}"
+            in_family = set().union(*(words[each] for each in self.family(run)))
+            due = (
+                "completed" if run not in self.account.failed_at else "resolved" if in_family - GONE else "rolled_back"
+            )
+            if status != ("needs_human" if "needs_human" in in_family else due):
+                yield f"{run} is left {status}, with steps that are {sorted(in_family)}"
+
+    def hidden_cases(self):
+        """At no time does a run's status read as an end while a case of its own is open."""
+        for step_id, statuses in list(self.statuses.items()):
+            of_run = self.statuses_of_run[run_of(step_id)]
+            for time in sorted({said.time for said in statuses + of_run}):
+                status = next((said.word for said in reversed(of_run) if said.time <= time), None)
+                if status in ("completed", "rolled_back", "resolved") and self.status(step_id, time) == "needs_human":
+                    yield f"{run_of(step_id)} was {status} at {time:.3f}, while the case {step_id} was open"
+                    break
+
+    def repeated_undos(self):
+        """Only a late result or a case takes a step up again. A crash, or a wider rollback, does not."""
+        for step in self.truth.steps.values():
+            for done, then in pairwise(self.statuses[step.id]):
+                has_cause = then.word == "needs_human" or self.noted(step.id, RESULT, then.time, then.time)
+                if done.word == "reversed" and not has_cause:
+                    yield f"{step.id} was reversed at {done.time:.3f}, and became {then.word} at {then.time:.3f}"
+            for call in self.calls[step.id, UNDO]:
+                disowned = self.noted(step.id, GAVE_UP_ON_UNDO, -inf, call.time)
+                if self.status(step.id, call.time) == "reversed" and not disowned:
+                    yield f"{step.id} was undone at {call.time:.3f}, when it was reversed already"
 
     def reversed_side_effects(self):
         for step in (step for step in self.truth.steps.values() if not step.undoable):
@@ -147,9 +173,11 @@ class _Case(Facts):
         """No undo begins before every newer step has had a verdict, or under a newer open case on its resource."""
         for step in (step for step in self.truth.steps.values() if self.calls[step.id, UNDO]):
             called_at, began_at = self.calls[step.id, UNDO][0].time, self.undoing_began(step.id)
-            if self.account.failed_at.get(step.run, inf) > called_at:
+            if self.doomed_at(step.id) > called_at:
                 yield f"{step.id} was undone at {called_at:.3f}, in a run that had not failed"
             for newer in self.newer_in_run(step):
+                if not judge_parts.share_an_order(self, step, newer.id):
+                    continue
                 side_by_side = step.independent and newer.independent and step.resource != newer.resource
                 if not side_by_side and not self.had_verdict(newer, self.last(newer.id, "started"), called_at):
                     yield f"{step.id} was undone at {called_at:.3f}, before {newer.id} had a verdict"
@@ -168,9 +196,6 @@ class _Case(Facts):
                     if not disowned and not self.had_verdict(newer, self.acted_at(newer.id), call.time):
                         yield f"{step.id} was undone at {call.time:.3f}, under {newer.id}'s write of {over_it.time:.3f}"
                         break
-
-    def had_verdict(self, step, since, time):
-        return bool(self.words(step.id, time, since) & (GONE | WITH_PERSON))
 
     def unrecorded(self):
         for call in (call for call in self.truth.calls if call.by == ACTION):

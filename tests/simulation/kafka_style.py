@@ -8,6 +8,7 @@ from functools import partial
 from zlib import crc32
 
 from rollback_processors.engine import Engine
+from rollback_processors.relays import relayed
 from rollback_processors.storage import Queries, Store
 from rollback_processors.storage.database import Database
 from rollback_processors.transports.local import LocalLog
@@ -16,6 +17,7 @@ from rollback_schemas.questions import SightFor
 from rollback_schemas.resources import Sight
 from rollback_schemas.vocabulary import CommandKind, Obstacle
 from tests.simulation.account import account_of, state_of
+from tests.simulation.outbox import Outbox
 from tests.simulation.scheduler import Bell, Outcome
 from tests.simulation.sqlite_style import SimulatedLog
 
@@ -34,6 +36,9 @@ class Topic:
         self.written_at = {}
         """The true time of each position in the store that has all partitions, in the order of landing."""
         self.followers = []
+        self.relays_stuck_until = 0.0
+        self.relayed = set()
+        """Stands for the group's committed offsets: what a processor that takes over need not send again."""
         self._store = Store(Database(None))
         self.queries = Queries(self._store.database)
 
@@ -55,6 +60,10 @@ class Topic:
             self.scheduler.after(self.faults.latency(), partial(self._land, events))
         self.faults.at_write()
         return True
+
+    @property
+    def has_relays_on_the_way(self):
+        return any(each.process.alive and each.outbox.unsent for each in self.followers if isinstance(each, _Processor))
 
     def account(self):
         account = account_of(self.queries, self._store.rebuild, self.written_at)
@@ -171,6 +180,7 @@ class _Follower(SimulatedLog, LocalLog):
             for change in batch.changes:
                 for command in change.commands():
                     self._offer(command)
+            self._announce(batch.changes)
             self._waiters.wake(batch.resources)
             self._wake_undos(batch.resources)
 
@@ -195,6 +205,17 @@ class _Follower(SimulatedLog, LocalLog):
 
 class _Processor(_Follower):
     """A second one on a partition stands for a replaced processor that has not noticed, and goes on deciding."""
+
+    def __init__(self, log, process, partitions):
+        self.outbox = Outbox(log, process)
+        super().__init__(log, process, partitions)
+
+    def _fold(self, decides=False):
+        turn = super()._fold(decides)
+        for change in turn.batch.changes:
+            for message in relayed(change):
+                self.outbox.add(message)
+        return turn
 
     def _follow(self):
         self._engine.grant_grace(_GRACE_SECONDS)

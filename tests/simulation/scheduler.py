@@ -3,6 +3,7 @@
 import asyncio
 import heapq
 from concurrent.futures import Future
+from contextlib import nullcontext
 from contextvars import Context
 from itertools import count
 
@@ -90,6 +91,9 @@ class Process(Clock):
         self.start(run)
         return future
 
+    def while_blocking(self):
+        return nullcontext()
+
     def post(self, callback):
         """Call it on the event loop, which starts when it is first needed."""
         self.require_alive()
@@ -176,14 +180,18 @@ def this_process():
     return getcurrent().process
 
 
+def is_on_a_loop():
+    return asyncio._get_running_loop() is not None
+
+
 def this_thread():
     """Or this task, on an event loop."""
-    return asyncio.current_task().get_name() if asyncio._get_running_loop() else getcurrent().name
+    return asyncio.current_task().get_name() if is_on_a_loop() else getcurrent().name
 
 
 async def pause(seconds):
     """Suspends a task, and blocks a thread."""
-    if asyncio._get_running_loop():
+    if is_on_a_loop():
         await this_process().sleep_async(seconds)
     else:
         this_process().sleep(seconds)

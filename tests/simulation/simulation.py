@@ -10,24 +10,28 @@ from rollback_schemas import events
 from tests.simulation.account import open_cases
 from tests.simulation.agents import Agents
 from tests.simulation.app import App
-from tests.simulation.faults import DISRUPTIVE, STORMY_SECONDS, Faults
+from tests.simulation.faults import DISRUPTIVE, RATES, RELAY_RATES, STORMY_SECONDS, Faults
 from tests.simulation.hosts import Host, Site, simulated_runtime
 from tests.simulation.judge import Violation, judge
 from tests.simulation.kafka_style import Topic
 from tests.simulation.machine import Machine
+from tests.simulation.planning_agents import PlanningAgents
+from tests.simulation.plans import SHAPES
 from tests.simulation.scheduler import EPOCH, Process, Scheduler
 from tests.simulation.sqlite_style import SharedFile
 from tests.simulation.world import LONGEST_OUTAGE, World
 
 _HOSTS = 2
 _QUIET_SECONDS = 40
-_LONGEST_SECONDS = 1_200
+_LONGEST_SECONDS = 2_400
 _OUTCOMES = """SELECT 'step ' || status FROM steps
     UNION ALL SELECT 'case ' || reason FROM steps WHERE reason IS NOT NULL
     UNION ALL SELECT 'verdict retracted' FROM steps WHERE retractions
     UNION ALL SELECT 'step withdrew for a rival' FROM events WHERE body LIKE '%got to the resource first%'
     UNION ALL SELECT 'undo waited for its turn' FROM events WHERE body LIKE '%"outcome":"postponed"%'
-    UNION ALL SELECT 'undo held in an outage' FROM events WHERE body LIKE '%"outcome":"held"%'"""
+    UNION ALL SELECT 'undo held in an outage' FROM events WHERE body LIKE '%"outcome":"held"%'
+    UNION ALL SELECT 'rewinds' FROM events WHERE body LIKE '%"type":"rollback.rewind.%'
+    UNION ALL SELECT 'child given up' FROM events WHERE body LIKE '%"type":"rollback.child.given-up"%'"""
 
 
 class Result(NamedTuple):
@@ -42,8 +46,13 @@ class Result(NamedTuple):
         return "\n".join([*lines, *(f"  {check}: {detail}" for check, detail in self.violations)])
 
 
+def simulation_of(seed):
+    """Every second hundred of seeds has runs with parts and children."""
+    return (DividedSimulation if seed // 100 % 2 else Simulation)(seed)
+
+
 def simulate(seed):
-    return Simulation(seed).run()
+    return simulation_of(seed).run()
 
 
 class Simulation:
@@ -112,6 +121,8 @@ class Simulation:
             self.scheduler.run_until(self.scheduler.now + _QUIET_SECONDS / 4)
             written_at = max(self.log.written_at.values(), default=0)
             troubled_until = max(self.faults.calm_from, self._recovered_at(DISRUPTIVE))
+            if self.log.has_relays_on_the_way:
+                continue
             if self.scheduler.now > max(written_at + _QUIET_SECONDS, troubled_until + _QUIET_SECONDS / 4):
                 # A pause ends at a time of day, so a step of the clock may rightly put that off by an hour.
                 overdue = self.log.queries.runs(status="paused") if self._clock_stepped else ()
@@ -180,3 +191,18 @@ class Simulation:
     def _outage(self):
         if self.faults.strike("outage"):
             self.world.begin_outage(self.random.choice(self._agents.called or ["grant"]))
+
+
+class DividedSimulation(Simulation):
+    """Its agents back out of parts of their runs, and hand work to children."""
+
+    def __init__(self, seed, shapes=None, **fault_options):
+        super().__init__(seed, rates=RATES | RELAY_RATES, **fault_options)
+        shapes = shapes or self.random.sample(SHAPES, self.random.randint(1, len(SHAPES)))
+        self._agents = PlanningAgents(self, shapes)
+
+    def cast(self):
+        super().cast()
+        # A retry in a part meets what the run has done since, so people are busier here.
+        for _ in range(self.random.choice([0, 3, 10])):
+            self.on_a_host(self.random.uniform(2, STORMY_SECONDS), self._person)

@@ -28,6 +28,7 @@ class SimulatedLog:
 class SharedFile:
     one_machine = True
     processors = 0
+    has_relays_on_the_way = False
 
     def __init__(self, simulation):
         self.faults = simulation.faults
@@ -100,7 +101,9 @@ class _FileLog(SimulatedLog, EmbeddedLog):
         return self._committer.next_timer - self.process.monotonic()
 
     def _turn(self, waiting, scan):
-        turn = self._committer.commit([(event, None) for event, _ in waiting], scan=scan)
+        turn = self._committer.commit(
+            [(event, None) for event, _ in waiting], scan=scan, watched_runs=self._watched_runs
+        )
         if turn.changes:
             self._shared.written_at.update((change.position, self.process.scheduler.now) for change in turn.changes)
             self._shared.commits += 1

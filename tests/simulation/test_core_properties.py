@@ -1,114 +1,42 @@
 """Properties of `decide` and `evolve` alone, over any order of answers, silences and requests."""
 
-from itertools import count
+from collections import Counter
+from random import Random
 
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from rollback_processors.core import Moment, RunState, decide, evolve
 from rollback_processors.core.run.state import NEVER, replace
+from rollback_processors.outlines import status_of_part
 from rollback_processors.views import report_of
 from rollback_schemas import events
-from rollback_schemas.envelope import wrap
+from tests.simulation.facts import GONE
+from tests.simulation.walks import MOVES, STEPS, Walk, divided_walk
 
-WAYS = [
-    ("stateful_external", "probe"),
-    ("stateful_external", "external"),
-    ("file_state", "undo"),
-    ("file_state", "snapshot"),
-    ("true_side_effect", "none"),
-]
-SEEN = st.sampled_from(["reversed", "reversed", "reversed", "applied", "changed", "unknown"])
-OUTCOME = st.sampled_from(["returned", "returned", "raised", "timed_out", "skipped", "postponed", "conflict"])
-FINISH = st.sampled_from(["applied", "in_doubt", "not_applied"])
-NUMBER = st.integers(1, 3)
+DIVIDED_WALKS = 100
 
-STEPS = st.lists(
-    st.tuples(st.sampled_from(WAYS), st.sampled_from([0, 1, 5]), st.sampled_from([None, "shared"]), st.none() | FINISH),
-    min_size=1,
-    max_size=3,
-)
-ANSWER = st.tuples(st.just("answer"), OUTCOME, SEEN, SEEN)
-MOVES = st.lists(
-    st.one_of(
-        ANSWER,
-        st.tuples(st.just("keep_answering"), SEEN, st.integers(1, 6)),
-        st.tuples(st.just("wait"), st.floats(0, 40)),
-        st.tuples(st.just("claim")),
-        st.tuples(st.just("finish"), NUMBER, FINISH),
-        st.tuples(st.just("ask"), NUMBER, st.sampled_from([events.CaseRetried, events.CheckRequested])),
-    ),
-    min_size=4,
-    max_size=25,
-)
+
+def for_any_divided_walk(test):
+    def for_each_seed():
+        for seed in range(DIVIDED_WALKS):
+            try:
+                test(divided_walk(Random(seed)))
+            except Exception as error:
+                error.add_note(f"In the divided walk of seed {seed}.")
+                raise
+
+    return for_each_seed
 
 
 def for_any_walk(test):
     options = settings(max_examples=100, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
-    return options(given(walk=st.builds(Walk, STEPS, MOVES))(test))
 
+    def for_both_kinds():
+        options(given(walk=st.builds(Walk, STEPS, MOVES))(test))()
+        for_any_divided_walk(test)()
 
-class Walk:
-    """A failed run, moved along by a list of moves, with a processor that decides after each."""
-
-    def __init__(self, steps, moves):
-        self.run, self.now, self.wake_at = RunState("run"), 1000.0, NEVER
-        self.log, self.rests = [], []
-        self._ids = count()
-        self.say(events.RunStarted(owner="me", app="app"))
-        for number, ((reversibility, method), settle, resource, outcome) in enumerate(steps, start=1):
-            terms = events.Terms(settle=settle, confirm_within=20, attempts=2, timeout=3, respond_within=60)
-            tag = {"reversibility": reversibility, "method": method, "terms": terms, "resource": resource}
-            self.say(events.StepStarted(owner="me", step=number, action="act", **tag))
-            if outcome is not None:
-                self.finish(number, outcome)
-        self.say(events.RunFailed(owner="me"))
-        for name, *arguments in moves:
-            getattr(self, name)(*arguments)
-
-    def say(self, data):
-        self._fold(wrap(data, id=f"e{next(self._ids)}", source="test", run_id="run", time=self.now))
-        self.wait(0)
-
-    def wait(self, seconds):
-        self.now += seconds
-        plan = decide(self.run, Moment(self.now))
-        for decision in plan.decisions:
-            self._fold(decision)
-        self.wake_at = plan.wake_at
-        self.rests.append((self.run, self.now, plan))
-
-    def finish(self, number, outcome):
-        self.say(events.StepFinished(owner="me", step=number, outcome=outcome))
-
-    def ask(self, number, request):
-        self.say(request(step=number, by="someone"))
-
-    def claim(self):
-        for step in self._commanded():
-            self.say(events.CommandClaimed(step=step.number, command=step.command.id, worker="worker", lease=5))
-
-    def answer(self, outcome, before, after):
-        if not self._commanded() and self.wake_at != NEVER:
-            self.wait(self.wake_at - self.now)
-        for step in self._commanded():
-            about = {"step": step.number, "command": step.command.id}
-            if step.command.order.kind == "probe":
-                self.say(events.Confirmation(**about, seen=after))
-            else:
-                reads = {"before": events.Reading(seen=before), "after": events.Reading(seen=after)}
-                self.say(events.UndoReported(**about, outcome=outcome, **reads))
-
-    def keep_answering(self, seen, times):
-        for _ in range(times):
-            self.answer("returned", "applied", seen)
-
-    def _commanded(self):
-        return [step for step in self.run.steps.values() if step.command is not None][-1:]
-
-    def _fold(self, event):
-        before, self.run = self.run, evolve(self.run, event, self.now)
-        self.log.append((self.now, event, before, self.run))
+    return for_both_kinds
 
 
 def substance(run):
@@ -151,9 +79,7 @@ def test_a_rebuild_at_any_later_time_gives_the_same_report(walk):
 
 @for_any_walk
 def test_a_run_ends_even_if_nobody_ever_answers_again(walk):
-    for _ in range(200):
-        if walk.wake_at != NEVER:
-            walk.wait(walk.wake_at - walk.now)
+    walk.fall_silent()
     assert (walk.wake_at, walk.run.status.settled) == (NEVER, True)
 
 
@@ -183,3 +109,58 @@ def test_reversed_needs_an_unbroken_series_after_a_call_that_spans_settle(walk):
                 assert settle == 0 or asked_at[number] >= first_answered_at + settle
         for seen in reads if number in series else ():
             series[number] = [*series[number], now] if seen == "reversed" else []
+
+
+def test_the_divided_walks_meet_every_event_of_parts_and_children():
+    logs = (divided_walk(Random(seed)).log for seed in range(DIVIDED_WALKS))
+    counted = Counter(type(event.data) for log in logs for _, event, _, after in log if after.refusal is None)
+    expected = [
+        *(events.AttemptStarted, events.SavepointSet, events.RewindStarted, events.RewindRequested),
+        *(events.ChildJoined, events.ChildReported, events.ChildRecalled, events.RunRecalled, events.ParentNotified),
+    ]
+    assert [kind for kind in expected if not counted[kind]] == []
+
+
+@for_any_divided_walk
+def test_a_refused_event_changes_nothing(walk):
+    for _, _, before, after in walk.log:
+        assert after.refusal is None or substance(after) == substance(before)
+
+
+@for_any_divided_walk
+def test_only_what_is_to_be_undone_gets_an_undo_and_a_stopped_child_waits_for_its_turn(walk):
+    has_its_turn = False
+    for _, event, before, after in walk.log:
+        if after.refusal is None:
+            match event.data:
+                case events.RunRecalled(undo=True) | events.RunFailed() | events.RunExpired():
+                    has_its_turn = True
+                case events.CommandIssued(step=number, purpose="rollback"):
+                    assert has_its_turn or before.steps[number].rewind is not None
+
+
+@for_any_divided_walk
+def test_a_part_is_rolled_back_only_if_all_in_it_is(walk):
+    for run, _, _ in walk.rests:
+        for rewind in (each for each in run.parts.rewinds.values() if status_of_part(run, each) == "rolled_back"):
+            steps = [step for step in run.steps.values() if step.number and run.parts.covers(rewind, step)]
+            children = [child for child in run.family.children_after() if run.parts.covers(rewind, child)]
+            assert {step.status for step in steps} <= GONE
+            assert {(child.status, child.failed) for child in children} <= {("rolled_back", True)}
+
+
+@for_any_divided_walk
+def test_no_status_hides_a_case_or_a_child_that_stands(walk):
+    walk.fall_silent()
+    for run, _, _ in walk.rests:
+        statuses = {each.status for each in [*run.steps.values(), *run.family.children_after()]}
+        assert run.status not in ("completed", "resolved") or "needs_human" not in statuses
+        assert run.status != "rolled_back" or statuses <= {*GONE, "rolled_back"}
+
+
+@for_any_divided_walk
+def test_a_child_has_told_its_parent_how_it_ended(walk):
+    walk.fall_silent()
+    notices = [event.data for _, event, _, _ in walk.log if isinstance(event.data, events.ParentNotified)]
+    expected = [(walk.run.status, walk.run.failed)] if walk.run.family.parent else []
+    assert [(notice.status, notice.failed) for notice in notices[-1:]] == expected

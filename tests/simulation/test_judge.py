@@ -2,24 +2,37 @@
 
 import pytest
 
+from rollback_processors import engine
 from rollback_processors.core.resource import holding, priors, turns, watches
-from rollback_processors.core.run import decide, evidence, fold_answers, order, timing
-from rollback_processors.core.run.state import replace
+from rollback_processors.core.run import decide, evidence, fold_answers, fold_family, fold_runs, order, timing
+from rollback_processors.core.run.family import Child
+from rollback_processors.core.run.parts import Parts
+from rollback_processors.core.run.state import RunState, replace
 from rollback_processors.storage.clock import SteadyClock
 from rollback_processors.workers.job import Job
+from rollback_producers import parts
 from rollback_producers.recording import Recording
 from rollback_schemas.resources import Admission
-from rollback_schemas.vocabulary import Obstacle, StepStatus
+from rollback_schemas.vocabulary import Obstacle, RunStatus, StepStatus
 from tests.simulation import excuses
 from tests.simulation.history import (
     ACTION,
     COMMANDED,
     GAVE_UP_ON_ACTION,
+    JOINED,
+    NO_OPEN_CASE,
+    NOT_UNDONE,
     OUTSIDER,
+    RECALLED,
+    REFUSED,
     RESULT,
+    REWOUND,
     UNDO,
+    UNDONE,
     Account,
     Call,
+    Part,
+    Place,
     Read,
     Said,
     Step,
@@ -27,7 +40,9 @@ from tests.simulation.history import (
     Write,
 )
 from tests.simulation.judge import judge
-from tests.simulation.simulation import Simulation
+from tests.simulation.plans import Branches, GoBack, HoldBack, Savepoint
+from tests.simulation.scripts import Scripted, call, failing
+from tests.simulation.simulation import DividedSimulation, Simulation
 
 
 def take_a_raised_step_as_not_applied(patch):
@@ -38,7 +53,7 @@ def take_a_raised_step_as_not_applied(patch):
 
 
 def undo_the_oldest_step_first(patch):
-    def oldest_step(run):
+    def oldest_step(run, lane):
         awaiting = run.sets.awaiting_verdict
         return [run.steps[awaiting[min(awaiting)]]]
 
@@ -46,7 +61,7 @@ def undo_the_oldest_step_first(patch):
 
 
 def undo_by_number_and_not_by_turn(patch):
-    patch.setattr(order, "_newest_steps", lambda run: [run.steps[max(run.sets.awaiting_verdict.values())]])
+    patch.setattr(order, "_newest_steps", lambda run, lane: [run.steps[max(run.sets.awaiting_verdict.values())]])
 
 
 def undo_under_an_open_case(patch):
@@ -86,7 +101,7 @@ def ignore_other_runs_turns(patch):
 
 
 def let_everyone_hold_the_resource(patch):
-    patch.setattr(holding, "admit", lambda *facts: Admission.ACT)
+    patch.setattr(holding, "admit", lambda *facts, **more: Admission.ACT)
     patch.setattr(holding, "_in_the_way", lambda *facts: ())
 
 
@@ -138,6 +153,121 @@ def test_a_broken_rule_is_caught(rule, breakage, faults, charge, monkeypatch):
     assert caught is not None, f"Rule {rule} was broken, and the judge did not notice."
     assert f"--seed {caught.seed}" in caught.complaint()
     assert Simulation(caught.seed, kinds=faults).run().violations == []
+
+
+def rewind_other_attempts_too(patch):
+    patch.setattr(Parts, "covers", lambda self, rewind, thing: thing.place > rewind.since.place)
+
+
+def leave_out_inner_attempts(patch):
+    patch.setattr(Parts, "is_within", lambda self, attempt, scope: scope in (None, attempt))
+
+
+def go_on_before_the_part_is_undone(patch):
+    once_settled = parts.once_settled
+
+    async def hopefully(*arguments):
+        return (await once_settled(*arguments)).model_copy(update={"status": RunStatus.ROLLED_BACK})
+
+    patch.setattr(parts, "once_settled", hopefully)
+
+
+def undo_a_part_oldest_first(patch):
+    patch.setattr(order, "_newest_steps", lambda run, lane: [run.steps[min(order._awaiting(run, lane).values())]])
+
+
+def take_the_rest_of_the_run_for_the_part(patch):
+    patch.setattr(RunState, "undoes_together", lambda self, step, number: True)
+
+
+def rely_on_steps_outside_the_part(patch):
+    patch.setattr(decide, "verdict_from_part", lambda run, step: None)
+
+
+def keep_held_back_calls(patch):
+    covers = Parts.covers
+
+    def all_else(self, rewind, thing):
+        return getattr(thing, "status", None) != "deferred" and covers(self, rewind, thing)
+
+    patch.setattr(Parts, "covers", all_else)
+
+
+def start_afresh_when_the_run_fails(patch):
+    fail = fold_runs.fail
+
+    def afresh(run, failure, at):
+        run = fail(run, failure, at)
+        for step in [step for step in run.steps.values() if step.status is StepStatus.REVERSED]:
+            run = run.with_step(replace(step, status=StepStatus.APPLIED, watch=None, command=None))
+        return run
+
+    patch.setattr(fold_runs, "fail", afresh)
+
+
+def call_it_completed_whatever_is_open(patch):
+    status = RunState.status.fget
+    patch.setattr(RunState, "status", property(lambda run: run.phase if run.phase == "completed" else status(run)))
+
+
+def forget_completed_children(patch):
+    stands = Child.stands.fget
+    patch.setattr(Child, "stands", property(lambda child: child.status != "completed" and stands(child)))
+
+
+def give_every_child_its_turn_at_once(patch):
+    patch.setattr(order, "children_in_turn", lambda run: set(run.family.standing))
+
+
+def undo_older_steps_beside_a_child(patch):
+    newest_steps = order._newest_steps
+    patch.setattr(order, "_newest_steps", lambda run, lane: newest_steps(replace(run, family=type(run.family)()), lane))
+
+
+def let_any_child_in(patch):
+    patch.setattr(fold_family, "objection_to_child", lambda run, handle: None)
+    patch.setattr("rollback_processors.answers.objection_to_child", lambda run, handle: None)
+
+
+def relay_no_recall(patch):
+    relayed = engine.relayed
+    patch.setattr(engine, "relayed", lambda change: [e for e in relayed(change) if "recalled" not in e.type])
+
+
+TWO_GRANTS_AT_ONCE = [Branches([[failing(call("grant"), call("append_line"))], [call("append_line"), call("grant")]])]
+A_WRITE_ON_A_WRITE = [call("configure", value="A"), failing(call("tune", value="B"))]
+A_CALL_TO_DROP = [Savepoint("here"), HoldBack(), GoBack("here", 900, goes_on=True)]
+
+
+@pytest.mark.parametrize(
+    ("breakage", "work", "faults", "charge"),
+    [
+        (rewind_other_attempts_too, ["branches"], [], "rewound outside its part"),
+        (leave_out_inner_attempts, ["attempts"], [], "left out of its part"),
+        (go_on_before_the_part_is_undone, ["attempts", "savepoints"], [], "told undone"),
+        (undo_a_part_oldest_first, ["savepoints"], [], "out of order"),
+        (take_the_rest_of_the_run_for_the_part, TWO_GRANTS_AT_ONCE, [], "someone else's change undone"),
+        (rely_on_steps_outside_the_part, A_WRITE_ON_A_WRITE, ["stale read"], "damaged by a rewind"),
+        (keep_held_back_calls, A_CALL_TO_DROP, [], "held-back call"),
+        (start_afresh_when_the_run_fails, ["attempts"], [], "undone again"),
+        (call_it_completed_whatever_is_open, ["attempts"], [], "hidden case"),
+        (forget_completed_children, ["children"], [], "parent rolled back first"),
+        (give_every_child_its_turn_at_once, ["children"], [], "child out of order"),
+        (undo_older_steps_beside_a_child, ["children"], [], "child out of order"),
+        (let_any_child_in, ["children"], [], "late child"),
+        (relay_no_recall, ["children"], [], "wrong recall"),
+    ],
+)
+def test_a_broken_rule_for_parts_or_children_is_caught(breakage, work, faults, charge, monkeypatch):
+    """The work is shapes for random plans, or one plan where those would take long to meet the rule."""
+    simulation = DividedSimulation if isinstance(work[0], str) else Scripted
+    with monkeypatch.context() as patch:
+        breakage(patch)
+        # The SQLite style alone, which is the quicker.
+        results = (simulation(seed, work, kinds=faults).run() for seed in range(0, 400, 2))
+        caught = next((result for result in results if charge in dict(result.violations)), None)
+    assert caught is not None, "The judge did not notice."
+    assert simulation(caught.seed, work, kinds=faults).run().violations == []
 
 
 @pytest.fixture
@@ -212,11 +342,35 @@ class Story:
 
     def verdict(self, time, step, word):
         run = self.truth.steps[step].run
-        self.account.failed_at.setdefault(run, time - 4)
+        is_rewound = any(said.step == step and said.word == REWOUND for said in self.account.said)
+        if not is_rewound:
+            self.account.failed_at.setdefault(run, time - 4)
         if word == "needs_human":
             self.account.open_cases.append(step)
-        self.account.runs[run] = "needs_human" if word == "needs_human" else "rolled_back"
+        self.account.runs[run] = word if word == "needs_human" else "completed" if is_rewound else "rolled_back"
         return self.say(time, step, word)
+
+    def rewind(self, time, *steps, told=UNDONE):
+        """The ledger takes these steps for the attempt that holds step 2 of run `a`, which then completes."""
+        for step in self.truth.steps.values():
+            self.truth.places[step.id] = Place(step.run, (1,) if step.id == "a:2" else (), 0, 3)
+        self.truth.parts.append(Part("a", float(time), (1,), told=told, told_at=time + 10.0))
+        for step in steps:
+            self.say(time, step, REWOUND)
+        return self
+
+    def child(self, time, child, parent, recalled=False):
+        self.truth.children[child] = Place(parent, (), time, time)
+        self.account.runs.setdefault(parent, "completed")
+        return self.say(time, child, JOINED, *[RECALLED] * recalled)
+
+    def report(self, time, run, told):
+        self.truth.reports.append(Part(run, float(time), told=told, told_at=time + 1.0))
+        return self
+
+    def ends(self, **statuses):
+        self.account.runs.update(statuses)
+        return self
 
     def edit(self, time):
         self.truth.writes.append(Write(float(time), "door", "edited", OUTSIDER))
@@ -252,7 +406,36 @@ def two_resources(**traits):
     return story.undo(5, "a:1", None).undo(5.5, "a:2", None)
 
 
+def two_steps():
+    return Story().act(1, "a:1", "A").act(2, "a:2", "B")
+
+
+def child_with_a_case(**options):
+    return Story().child(0, "b", "a", **options).act(1, "b:1", "A").verdict(9, "b:1", "needs_human")
+
+
 STORIES = {
+    "a part is undone": (two_steps().rewind(4, "a:2").undo(5, "a:2", "A"),),
+    "its undo goes back too far": (
+        two_steps().rewind(4, "a:2").undo(5, "a:2", None),
+        "damaged by a rewind",
+        "wrong state restored",
+    ),
+    "its undo is dropped": (
+        two_steps().rewind(4, "a:2").undo(5, "a:2", "A", writes=False),
+        "false reversed",
+        "told undone",
+    ),
+    "its agent is told too soon": (two_steps().rewind(4, "a:2").undo(15, "a:2", "A"), "told undone"),
+    "its agent is told that it is not over": (two_steps().rewind(4, "a:2", told=NOT_UNDONE).undo(15, "a:2", "A"),),
+    "it is refused, and undone all the same": (
+        two_steps().rewind(4, "a:2", told=REFUSED).undo(5, "a:2", "A"),
+        "rewound outside its part",
+    ),
+    "a parent shows its child's case": (child_with_a_case().ends(a="needs_human").report(20, "a", NOT_UNDONE),),
+    "its status hides that": (child_with_a_case(), "loose end"),
+    "its report does": (child_with_a_case().ends(a="needs_human").report(20, "a", NO_OPEN_CASE), "told of no case"),
+    "a child is recalled for nothing": (child_with_a_case(recalled=True).ends(a="needs_human"), "wrong recall"),
     "a prior read misses our own write": (
         Story().act(1, "a:1", "A").act(2, "b:1", "B", as_of=0.5).undo(5, "b:1", None),
         "wrong state restored",

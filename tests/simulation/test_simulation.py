@@ -77,7 +77,7 @@ def test_a_seed_gives_the_same_story_in_any_process():
         environment = {**os.environ, "PYTHONHASHSEED": hash_seed}
         return subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True, check=True).stdout
 
-    for seed in (6, 7):
+    for seed in (6, 107):
         first = story(seed, "1")
         assert first.endswith(f"Seed {seed} passed.\n") and "WROTE" in first
         assert story(seed, "2") == first

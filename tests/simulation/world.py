@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections import Counter, defaultdict
+from contextvars import ContextVar
 from typing import NamedTuple
 
 from rollback_ledger import NotApplied, RetryAfter
@@ -10,6 +11,8 @@ from tests.simulation.app import SETTLE, TIMEOUT
 from tests.simulation.history import ACTION, OUTSIDER, UNDO, Call, Read, Step, Truth, Write
 from tests.simulation.scheduler import pause, this_process, this_thread
 
+PLACE = ContextVar("place", default=None)
+"""Where its agent has put the step that is about to act."""
 LONGEST_OUTAGE = 45
 _LATEST_LANDING = 18
 _SLOWEST_REFUSAL = 12
@@ -45,6 +48,8 @@ class World:
 
     async def act_async(self, who, key, value, *, local=False, undoable=True, **traits):
         step = self.truth.steps[who.step] = Step(who.step, key, undoable, settle=0 if local else SETTLE, **traits)
+        if place := self.truth.held_back.get(key) or PLACE.get():
+            self.truth.places[who.step] = place._replace(latest=self._scheduler.now)
         call = await self._call(ACTION, who)
         if self._on_the_way[key] and self._faults.strike("refused retry"):
             raise NotApplied("an earlier request is still being worked on")
