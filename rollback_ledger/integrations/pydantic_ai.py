@@ -5,17 +5,33 @@ from dataclasses import dataclass, field, replace
 from inspect import iscoroutinefunction
 from typing import Any
 
-from pydantic_ai import AgentRunResult, DeferredToolRequests, RunContext, UserPromptNode
+from pydantic_ai import AgentRunResult, DeferredToolRequests, RunContext, Tool, UserPromptNode
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, WrapRunHandler
 from pydantic_ai.exceptions import ApprovalRequired, CallDeferred, ToolFailed
-from pydantic_ai.messages import ModelMessage, ModelResponse, NativeToolCallPart, NativeToolReturnPart, ToolReturn
+from pydantic_ai.messages import (
+    InstructionPart,
+    ModelMessage,
+    ModelResponse,
+    NativeToolCallPart,
+    NativeToolReturnPart,
+    ToolReturn,
+)
 from pydantic_ai.models import ModelRequestContext
 from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
 
 from rollback_ledger.ledger import Ledger
 from rollback_ledger.tools import provider_calls
 from rollback_ledger.tools.arguments import as_converted, as_validated, to_send
-from rollback_ledger.tools.calls import Dialect, MadeCall, ToolRefused, from_text, records_itself, to_data, to_its_end
+from rollback_ledger.tools.calls import (
+    Dialect,
+    MadeCall,
+    ToolRefused,
+    from_text,
+    own_tool,
+    records_itself,
+    to_data,
+    to_its_end,
+)
 from rollback_ledger.tools.held import no_such_tool
 from rollback_ledger.tools.invocation import (
     CURRENT_INVOCATION,
@@ -27,12 +43,13 @@ from rollback_ledger.tools.invocation import (
     nothing_to_resume,
     tool_catalog,
 )
+from rollback_ledger.tools.model_savepoints import DESCRIPTIONS
 from rollback_ledger.tools.recorder import result_of
 from rollback_producers.clock import Duration
 from rollback_producers.errors import Unfinished
 from rollback_producers.recording import CallId
 
-__all__ = ["RollbackCapability"]
+__all__ = ["RollbackCapability", "savepoint_tools"]
 
 _REMEDY = "Give the agent a `RollbackCapability`."
 _HANDED_OUT = "It was handed to the agent's caller, to be run there."
@@ -71,8 +88,15 @@ class RollbackCapability(AbstractCapability[Any]):
         return _RecordedToolset(toolset)
 
     async def wrap_run(self, ctx: RunContext[Any], *, handler: WrapRunHandler) -> AgentRunResult[Any]:
-        key = _pause_key(ctx, ctx.messages)
-        async with _AgentInvocation(self.ledger, key=key, pause_for=self.pause_for, on_run=self.on_run) as invocation:
+        async with _AgentInvocation(
+            self.ledger,
+            key=_pause_key(ctx, ctx.messages),
+            pause_for=self.pause_for,
+            on_run=self.on_run,
+            conversation=_conversation_key(ctx.conversation_id),
+        ) as invocation:
+            # A history that was forked keeps the ids of the conversations that it came from.
+            invocation.conversation.include(_conversation_key(one.conversation_id) for one in ctx.messages)
             try:
                 result: AgentRunResult[Any] = await handler()
             finally:
@@ -81,6 +105,17 @@ class RollbackCapability(AbstractCapability[Any]):
             if isinstance(result.output, DeferredToolRequests):
                 invocation.pause(_pause_key(ctx, result.all_messages()))
             return result
+
+    async def prepare_model_request(
+        self, ctx: RunContext[Any], request_context: ModelRequestContext
+    ) -> ModelRequestContext:
+        # Unlike `before_model_request`, this leaves the history alone, where the notice would go stale.
+        invocation = CURRENT_INVOCATION.get()
+        if invocation is None or (notice := await invocation.notice_async()) is None:
+            return request_context
+        parameters = request_context.model_request_parameters
+        parts = [*(parameters.instruction_parts or ()), InstructionPart(notice, dynamic=True)]
+        return replace(request_context, model_request_parameters=replace(parameters, instruction_parts=parts))
 
     async def after_model_request(
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse
@@ -98,6 +133,23 @@ class RollbackCapability(AbstractCapability[Any]):
             invocation.latest = ctx
         invocation.raise_if_failed()
         return node
+
+
+def savepoint_tools() -> list[Tool[Any]]:
+    """Two tools with which the model can set a savepoint, and undo what it has done since."""
+    return [_own_tool(name) for name in DESCRIPTIONS]
+
+
+def _own_tool(tool: str) -> Tool[Any]:
+    @own_tool
+    async def call(name: str) -> str:
+        answer = await current_invocation(_REMEDY).call_own_async(tool, name)
+        if answer.is_error:
+            raise ToolFailed(answer.text)
+        return answer.text
+
+    # It runs alone, after the calls that the model put before it.
+    return Tool(call, name=tool, description=DESCRIPTIONS[tool], sequential=True)
 
 
 class _AgentInvocation(Invocation):
@@ -217,6 +269,10 @@ def _function_of(tool: Any) -> object:
     while hasattr(tool, "source_tool"):
         tool = tool.source_tool
     return getattr(getattr(getattr(tool, "call_func", None), "__self__", None), "function", None)
+
+
+def _conversation_key(conversation_id: str | None) -> str | None:
+    return f"pydantic-ai {conversation_id}" if conversation_id else None
 
 
 def _pause_key(ctx: RunContext[Any], messages: list[ModelMessage]) -> str | None:

@@ -4,6 +4,7 @@ import asyncio
 import json
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from contextvars import copy_context
 from dataclasses import dataclass
 from hashlib import blake2b
 from typing import Any, NamedTuple, TypeVar
@@ -12,6 +13,7 @@ from pydantic_core import to_jsonable_python
 
 from rollback_producers.recording import CallId
 from rollback_producers.run import ACTION_ATTRIBUTE
+from rollback_producers.waiting import Waits
 from rollback_schemas.errors import LedgerError
 from rollback_schemas.limits import MAX_NAME_LENGTH
 from rollback_schemas.reports import printable
@@ -23,6 +25,8 @@ HELD_BACK = (
     "once the rest of this task has succeeded, and never if the task fails. Do not call it again."
 )
 ALREADY_RAN = "This call of {tool} has already run, and was not repeated. Its result was not kept."
+
+_OWN_TOOL = "_rollback_ledger_own_tool"
 
 
 class ToolRefused(LedgerError):
@@ -76,8 +80,20 @@ def fit_name(text: str) -> str:
 
 
 def records_itself(function: object) -> bool:
-    """Whether a tool was made from a declared action, which must not be recorded a second time."""
-    return hasattr(function, ACTION_ATTRIBUTE)
+    """Whether a tool is the ledger's own, or was made from a declared action. Neither may be put in another step."""
+    return hasattr(function, ACTION_ATTRIBUTE) or hasattr(function, _OWN_TOOL)
+
+
+def own_tool(function: T) -> T:
+    setattr(function, _OWN_TOOL, True)
+    return function
+
+
+async def off_the_loop(function: Callable[[], T], waits: Waits) -> T:
+    """For what blocks. It keeps the context, which says what attempt and conversation it belongs to."""
+    context = copy_context()
+    result: T = await waits.call(lambda _: context.run(function), None, None)
+    return result
 
 
 async def to_its_end(call: Awaitable[T]) -> T:

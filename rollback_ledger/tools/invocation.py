@@ -11,12 +11,14 @@ from typing import Any, Self
 from rollback_ledger.ledger import Ledger
 from rollback_ledger.tools.calls import Dialect, MadeCall, fit_call_id, fit_name, to_its_end
 from rollback_ledger.tools.catalog import ToolCatalog
+from rollback_ledger.tools.conversation import Conversation, checked_conversation
 from rollback_ledger.tools.held import CallByName, lend_tools
+from rollback_ledger.tools.model_savepoints import Answer, Answers, Calls, ModelSavepoints
 from rollback_ledger.tools.recorder import Attempt, Recorder
 from rollback_producers.clock import Duration, to_seconds
 from rollback_producers.errors import NoActiveRun, Refusal
 from rollback_producers.recording import CallId
-from rollback_producers.run import CURRENT_RUN, Run
+from rollback_producers.run import CURRENT_RUN, REWIND_SECONDS, Run
 from rollback_producers.waiting import Waits, complete
 from rollback_schemas.errors import InvalidInput
 from rollback_schemas.questions import PastOf, PausedRuns
@@ -65,6 +67,7 @@ class Invocation:
         pause_for: how long `pause` waits before the run is rolled back.
         call_by_name: calls a tool by name, for calls that were held back before a pause.
         on_run: called once with the run's id, as soon as the invocation has a run in the ledger.
+        conversation: an id that only this conversation has in this app. `notice` tells of the runs made with it.
     """
 
     run: Run
@@ -80,8 +83,10 @@ class Invocation:
         pause_for: Duration = DEFAULT_PAUSE_SECONDS,
         call_by_name: CallByName | None = None,
         on_run: OnRun | None = None,
+        conversation: str | None = None,
     ) -> None:
         self.tools = tool_catalog(ledger)
+        self.conversation = Conversation(ledger._runtime.session, checked_conversation(conversation))
         self.is_new = False
         """Whether it started its run, as opposed to joining or resuming one."""
         self._ledger = ledger
@@ -143,6 +148,13 @@ class Invocation:
         """Pause the run when the block ends. A later invocation with the same `key` takes it up."""
         self._pausing, self._key = True, key or self._key
 
+    def notice(self) -> str | None:
+        """What the model must be told before its next answer, if anything in the conversation was rolled back."""
+        return complete(self.conversation.notice(self._runtime.session.blocking))
+
+    async def notice_async(self) -> str | None:
+        return await self.conversation.notice(self._runtime.session.suspending)
+
     # The methods below are for the integrations, and are not part of the public API.
 
     @property
@@ -157,6 +169,19 @@ class Invocation:
     async def note_made_async(self, calls: Iterable[MadeCall]) -> None:
         await to_its_end(self._recorder.note_made(calls, self._runtime.session.suspending))
 
+    def call_own(self, tool: str, name: object) -> Answer:
+        """Answer the model's call of the savepoint tool or the rewind tool."""
+        return complete(self._savepoints.call(tool, name, self.conversation, self._runtime.session.blocking))
+
+    async def call_own_async(self, tool: str, name: object, seconds: float = REWIND_SECONDS) -> Answer:
+        return await self._savepoints.call(tool, name, self.conversation, self._runtime.session.suspending, seconds)
+
+    def open_turn(self, turn: object, calls: Calls) -> Answers:
+        return complete(self._savepoints.open_turn(turn, calls, self._runtime.session.blocking))
+
+    async def open_turn_async(self, turn: object, calls: Calls) -> Answers:
+        return await self._savepoints.open_turn(turn, calls, self._runtime.session.suspending)
+
     def raise_if_failed(self) -> None:
         """Stops an agent whose framework swallowed the error that failed its run."""
         self._recorder.raise_if_failed()
@@ -165,7 +190,8 @@ class Invocation:
     def as_current(self) -> Iterator[None]:
         run_token, token = CURRENT_RUN.set(self.run), CURRENT_INVOCATION.set(self)
         try:
-            yield
+            with self.conversation.recording():
+                yield
         finally:
             with suppress(ValueError):  # The block was left from another context, as an async generator can be.
                 CURRENT_INVOCATION.reset(token)
@@ -181,11 +207,13 @@ class Invocation:
             self.run, self._nested = outer.run, True
             # Its own recorder, since a sub-agent's call ids say nothing about those of its caller.
             self._recorder: Recorder = outer._recorder.for_sub_agent()
+            self._savepoints: ModelSavepoints = outer._savepoints
             self._tell_run_id()
             return
         self._owns_run = run is None
         self.run = run or await self._open_run(waits)
         self._recorder = Recorder(self.tools, self.run, self._runtime.session)
+        self._savepoints = ModelSavepoints(self.run, self._runtime.session)
         if self._call_by_name is not None:
             lend_tools(self.run, self._call_by_name)
         try:

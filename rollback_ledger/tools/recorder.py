@@ -7,9 +7,18 @@ from dataclasses import dataclass, replace
 from inspect import iscoroutine
 from typing import Any
 
-from rollback_ledger.tools.calls import HELD_BACK, Dialect, MadeCall, ToolError, ToolRefused, fit_call_id, fit_name
+from rollback_ledger.tools.calls import (
+    HELD_BACK,
+    Dialect,
+    MadeCall,
+    ToolError,
+    ToolRefused,
+    fit_call_id,
+    fit_name,
+    off_the_loop,
+)
 from rollback_ledger.tools.catalog import ToolCatalog
-from rollback_ledger.tools.repeats import Call, Repeats
+from rollback_ledger.tools.repeats import Call, Repeats, was_rewound
 from rollback_producers import lazy_work
 from rollback_producers.action import Action
 from rollback_producers.errors import LedgerUnavailable, NoActiveRun, NotApplied, RunLost
@@ -19,7 +28,7 @@ from rollback_producers.secrets import describe
 from rollback_producers.session import Session
 from rollback_producers.waiting import Waits
 from rollback_schemas.errors import InvalidInput, LedgerError
-from rollback_schemas.questions import Past
+from rollback_schemas.questions import Past, PastOf, ReportOf
 from rollback_schemas.reports import printable
 
 logger = logging.getLogger("rollback_ledger")
@@ -143,17 +152,26 @@ class Recorder:
         args = attempt.args if choice.args is None else dict(choice.args)
         action = replace(choice.action, function=attempt.perform_async if attempt.is_async else attempt.perform)
         call = Call.of(action, args, attempt.call_id if attempt.dialect.repeats_calls else CallId())
-        if (earlier := self._repeats.earlier(call)) is not None:
+        waits = self._session.suspending if attempt.is_async else self._session.blocking
+        if (earlier := self._repeats.earlier(call)) is not None and not await self._was_rewound(earlier.call, waits):
             return earlier.answer(attempt.dialect)
-        answer = await self._record(action, args, attempt, defer=choice.defer)
+        self._repeats.starting(call)
+        answer = await self._record(action, args, attempt, waits, defer=choice.defer)
         self._repeats.finished(call, answer)
         return answer
 
-    async def _record(self, action: Action, args: dict[str, Any], attempt: Attempt, *, defer: bool) -> Any:
+    async def _was_rewound(self, call: Call, waits: Waits) -> bool:
+        if not self._run.parts.rewinds:
+            return False
+        log, run_id = self._session.log, self._run.id
+        return was_rewound(call, await log.ask(PastOf(run_id), waits), await log.ask(ReportOf(run_id), waits))
+
+    async def _record(
+        self, action: Action, args: dict[str, Any], attempt: Attempt, waits: Waits, *, defer: bool
+    ) -> Any:
         call = (action, (), args, attempt.call_id)
         if defer:
-            waits = self._session.suspending if attempt.is_async else self._session.blocking
-            await waits.call(lambda _: self._run.defer_action(*call), None, None)
+            await off_the_loop(lambda: self._run.defer_action(*call), waits)
             return attempt.dialect.answer(HELD_BACK.format(tool=attempt.tool))
         if attempt.is_async:
             await self._run.perform_async(*call)

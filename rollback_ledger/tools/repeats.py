@@ -10,6 +10,7 @@ from rollback_producers.action import Action
 from rollback_producers.large_values import is_kept
 from rollback_producers.recording import CallId
 from rollback_schemas.questions import Past
+from rollback_schemas.reports import Report
 from rollback_schemas.vocabulary import StepStatus
 
 _TOOL_AND_PLACE = re.compile(r".*:\d+")
@@ -59,13 +60,14 @@ class Repeats:
             self._finished[intent.call_id] = Finished(call, _from_record(result), 0, unseen)
 
     def earlier(self, call: Call) -> Finished | None:
-        """The call that this one repeats. If there is none, this one is about to run."""
+        """The call that this one repeats."""
         earlier = self._finished.get(call.id.id or "")
-        if earlier is not None and _is_the_same(earlier, call) and self._is_one_turn(earlier, call):
-            return earlier
+        is_repeat = earlier is not None and _is_the_same(earlier, call) and self._is_one_turn(earlier, call)
+        return earlier if is_repeat else None
+
+    def starting(self, call: Call) -> None:
         self._finished.pop(call.id.id or "", None)
         self._calls += 1
-        return None
 
     def finished(self, call: Call, answer: Any) -> None:
         if call.id.id is not None:
@@ -79,6 +81,13 @@ class Repeats:
         if call_id == call.action or _TOOL_AND_PLACE.fullmatch(call_id or ""):
             return False
         return earlier.calls_so_far == self._calls or not _COUNTED.fullmatch(call_id or "")
+
+
+def was_rewound(call: Call, past: Past, report: Report) -> bool:
+    """Then its recorded answer is no longer true, even if the undo is still to come."""
+    intents = (step.intent for step in reversed(past.steps))
+    number = next((i.step for i in intents if (i.call_id, i.model_turn, i.action) == (*call.id, call.action)), None)
+    return any(step.rewound for step in report.steps if step.number == number)
 
 
 def _is_the_same(earlier: Finished, call: Call) -> bool:

@@ -1,26 +1,38 @@
 """Makes each invocation of a graph one run."""
 
+import asyncio
 from collections.abc import AsyncIterator, Iterator
-from contextlib import aclosing, closing, contextmanager
+from contextlib import aclosing, closing
 from typing import Any
 
 from langchain_core.messages import ToolCall
 from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
-from langgraph.errors import GraphBubbleUp, ParentCommand
+from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.prebuilt.tool_node import ToolNode
 from langgraph.pregel import Pregel
 from langgraph.types import Command, GraphOutput, StateSnapshot
 
+from rollback_ledger.integrations.langchain.going_back import GoingBack
+from rollback_ledger.integrations.langchain.history import (
+    HAS_BRANCHES,
+    RECORDED_AS,
+    History,
+    history_from,
+    history_from_async,
+)
 from rollback_ledger.integrations.langchain.middleware import dialect_for
-from rollback_ledger.integrations.langchain.server_tools import recording_server_tools
+from rollback_ledger.integrations.langchain.own_model_nodes import tell_every_chat_model
+from rollback_ledger.integrations.langchain.threads import GraphInvocation, Thread
 from rollback_ledger.ledger import Ledger
 from rollback_ledger.tools.calls import to_data
 from rollback_ledger.tools.held import no_such_tool
 from rollback_ledger.tools.invocation import DEFAULT_PAUSE_SECONDS, Invocation, OnRun, checked_on_run, tool_catalog
 from rollback_ledger.tools.recorder import result_of
-from rollback_producers.clock import Duration
-from rollback_producers.waiting import Waits
+from rollback_producers.clock import Duration, to_seconds
+from rollback_producers.errors import Refusal
+from rollback_producers.run import REWIND_SECONDS
 from rollback_schemas.errors import InvalidInput
+from rollback_schemas.reports import Report
 
 _END = object()
 
@@ -43,6 +55,7 @@ def with_rollback(
                 f"The node {node.name!r} would call its tools unrecorded. Add `RollbackMiddleware()` to the agent's "
                 "middleware, or give the ToolNode that middleware's `wrap_tool_call` and `awrap_tool_call`."
             )
+    tell_every_chat_model()
     return RecordedGraph(graph, ledger, pause_for, checked_on_run(on_run))
 
 
@@ -58,22 +71,25 @@ class RecordedGraph(Runnable[Any, Any]):
         self._on_run = on_run
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
-        with self._invocation(input, config) as invocation:
-            output = self.graph.invoke(input, config, **options)
+        history = self._history(config)
+        with self._invocation(input, config, history) as invocation:
+            output = self.graph.invoke(input, self._noting(history, config), **options)
             if _reports_interrupt(output) or self._is_waiting(config):
                 invocation.pause()
             return output
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
-        async with self._invocation(input, config) as invocation:
-            output = await self.graph.ainvoke(input, config, **options)
+        history = await self._history_async(config)
+        async with self._invocation(input, config, history) as invocation:
+            output = await self.graph.ainvoke(input, self._noting(history, config), **options)
             if _reports_interrupt(output) or await self._is_waiting_async(config):
                 invocation.pause()
             return output
 
     def stream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Iterator[Any]:
-        chunks: Any = self.graph.stream(input, config, **options)
-        with self._invocation(input, config) as invocation, closing(chunks):
+        history = self._history(config)
+        chunks: Any = self.graph.stream(input, self._noting(history, config), **options)
+        with self._invocation(input, config, history) as invocation, closing(chunks):
             invocation.leave_context()
             while True:
                 with invocation.as_current():
@@ -87,8 +103,9 @@ class RecordedGraph(Runnable[Any, Any]):
                 invocation.pause()
 
     async def astream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> AsyncIterator[Any]:
-        chunks: Any = self.graph.astream(input, config, **options)
-        async with self._invocation(input, config) as invocation, aclosing(chunks):
+        history = await self._history_async(config)
+        chunks: Any = self.graph.astream(input, self._noting(history, config), **options)
+        async with self._invocation(input, config, history) as invocation, aclosing(chunks):
             invocation.leave_context()
             while True:
                 with invocation.as_current():
@@ -101,17 +118,78 @@ class RecordedGraph(Runnable[Any, Any]):
             if await self._is_waiting_async(config):
                 invocation.pause()
 
-    def _invocation(self, input: Any, config: RunnableConfig | None) -> Invocation:
-        thread = _thread(config)
-        return _GraphInvocation(
+    def rollback_to(self, config: RunnableConfig, timeout: Duration = REWIND_SECONDS) -> list[Report]:
+        """Undo what the thread has done since the checkpoint that `config` names, newest first.
+
+        Returns the report of each run's part. If it is not all undone within `timeout`, this raises `NotRolledBack`.
+        """
+        return self._go_back(config, self._history(self._naming_a_checkpoint(config)), timeout)
+
+    async def rollback_to_async(self, config: RunnableConfig, timeout: Duration = REWIND_SECONDS) -> list[Report]:
+        history = await self._history_async(self._naming_a_checkpoint(config))
+        return await asyncio.to_thread(self._go_back, config, history, timeout)
+
+    def _naming_a_checkpoint(self, config: RunnableConfig) -> RunnableConfig:
+        start = _start(config) if isinstance(config, dict) else None
+        if self._saver is None or start is None or "checkpoint_id" not in start["configurable"]:
+            raise InvalidInput(
+                "Nothing was undone. `rollback_to` takes the `config` of a checkpoint of the outermost graph, "
+                "such as one from `agent.graph.get_state_history(thread)`."
+            )
+        return start
+
+    def _go_back(self, config: RunnableConfig, history: History | None, timeout: Duration) -> list[Report]:
+        if history is None:
+            raise Refusal("Nothing was undone: the thread has no checkpoint with that id.")
+        if history.has_later_strangers(self._recorded_as):
+            raise Refusal(
+                "Nothing was undone: since that checkpoint, the thread has been run without `with_rollback`, or by "
+                "another graph, app or an earlier release. What it did then cannot be found."
+            )
+        pause_for, seconds = to_seconds(self._pause_for, "pause_for"), to_seconds(timeout, "timeout", zero_allowed=True)
+        return GoingBack(self._ledger, self._key(ensure_config(config)), pause_for, seconds).to(history)
+
+    def _noting(self, history: History | None, config: RunnableConfig | None) -> RunnableConfig | None:
+        """LangGraph copies the metadata to each checkpoint that it saves."""
+        if self._saver is None or _start(config) is None:
+            return config
+        notes = {RECORDED_AS: self._recorded_as, **({HAS_BRANCHES: True} if history and history.has_branches else {})}
+        return {**(config or {}), "metadata": {**ensure_config(config)["metadata"], **notes}}
+
+    @property
+    def _recorded_as(self) -> str:
+        return f"{self._ledger.catalog.name} {self.graph.name}"
+
+    def _history(self, config: RunnableConfig | None) -> History | None:
+        saver, start = self._saver, _start(config)
+        return None if saver is None or start is None else history_from(saver, start)
+
+    async def _history_async(self, config: RunnableConfig | None) -> History | None:
+        saver, start = self._saver, _start(config)
+        return None if saver is None or start is None else await history_from_async(saver, start)
+
+    def _invocation(self, input: Any, config: RunnableConfig | None, history: History | None) -> Invocation:
+        thread = None
+        if (ids := _thread(config)) is not None:
+            replays = input is None and "checkpoint_id" in (_start(config) or ids)["configurable"]
+            thread = Thread(ids["configurable"]["thread_id"], self._key(ids), self._saver is not None, history, replays)
+        return GraphInvocation(
             self._ledger,
-            key=None if thread is None else f"langgraph {self.graph.name} {thread['configurable']['thread_id']}",
+            thread,
             resuming=thread is not None
             and (input is None or (isinstance(input, Command) and input.resume is not None)),
             pause_for=self._pause_for,
             call_by_name=self._call_by_name,
             on_run=self._on_run,
         )
+
+    def _key(self, thread: RunnableConfig) -> str:
+        return f"langgraph {self.graph.name} {thread['configurable']['thread_id']}"
+
+    @property
+    def _saver(self) -> BaseCheckpointSaver[str] | None:
+        saver = self.graph.checkpointer
+        return None if saver is None or isinstance(saver, bool) else saver
 
     # A breakpoint, or an interrupt under some stream modes, shows only in the checkpoint.
     def _is_waiting(self, config: RunnableConfig | None) -> bool:
@@ -123,7 +201,7 @@ class RecordedGraph(Runnable[Any, Any]):
         return thread is not None and _has_work_left(await self.graph.aget_state(thread))
 
     def _saved_thread(self, config: RunnableConfig | None) -> RunnableConfig | None:
-        return None if self.graph.checkpointer in (None, False, True) else _thread(config)
+        return None if self._saver is None else _thread(config)
 
     async def _call_by_name(self, name: str, args: dict[str, Any]) -> Any:
         for node in _tool_nodes(self.graph):
@@ -133,26 +211,18 @@ class RecordedGraph(Runnable[Any, Any]):
         raise no_such_tool(name)
 
 
-class _GraphInvocation(Invocation):
-    @contextmanager
-    def as_current(self) -> Iterator[None]:
-        with super().as_current(), recording_server_tools():
-            yield
-
-    async def end(self, error: BaseException | None, waits: Waits) -> None:
-        # In a graph that is a node of another, control flow arrives as exceptions.
-        if isinstance(error, GraphBubbleUp):
-            if not isinstance(error, ParentCommand):
-                self.pause()
-            error = None
-        elif isinstance(error, GeneratorExit) and self._pausing:
-            error = None  # The stream's reader stopped at the interrupt.
-        await super().end(error, waits)
-
-
 def _thread(config: RunnableConfig | None) -> RunnableConfig | None:
     thread_id = ensure_config(config).get("configurable", {}).get("thread_id")
     return None if thread_id is None else {"configurable": {"thread_id": thread_id}}
+
+
+def _start(config: RunnableConfig | None) -> RunnableConfig | None:
+    """The checkpoint to start from, which is the latest if it has no id. `None` within a subgraph."""
+    given = ensure_config(config).get("configurable", {})
+    if given.get("thread_id") is None or given.get("checkpoint_ns"):
+        return None
+    named = {"checkpoint_id": given["checkpoint_id"]} if given.get("checkpoint_id") else {}
+    return {"configurable": {"thread_id": str(given["thread_id"]), "checkpoint_ns": "", **named}}
 
 
 def _has_work_left(state: StateSnapshot) -> bool:

@@ -1,22 +1,25 @@
-"""The tools with which a model ends its runs, since MCP has no such signal."""
+"""The tools with which a model ends its runs, since MCP has no such signal, and rewinds them."""
 
 from typing import Any
 
 from rollback_ledger.integrations.mcp import wire
 from rollback_ledger.integrations.mcp.runs import Runs
 from rollback_ledger.integrations.mcp.wire import Message
+from rollback_ledger.tools.model_savepoints import DESCRIPTIONS
 from rollback_producers.errors import RunLost
 from rollback_schemas.errors import InvalidInput, LedgerError
 from rollback_schemas.limits import clip
 from rollback_schemas.vocabulary import RunStatus
 
 FINISH, ROLL_BACK, REPORT = "rollback_ledger_finish", "rollback_ledger_rollback", "rollback_ledger_report"
+_RUN_ID = "Leave this out for the latest run."
 
 
-def _tool(name: str, description: str, **parameters: str) -> Message:
-    parameters["run_id"] = "Leave this out for the latest run."
+def _tool(name: str, description: str, /, **parameters: str) -> Message:
     properties = {parameter: {"type": "string", "description": text} for parameter, text in parameters.items()}
-    schema = {"type": "object", "properties": properties, "additionalProperties": False}
+    schema: Message = {"type": "object", "properties": properties, "additionalProperties": False}
+    if "name" in parameters:
+        schema["required"] = ["name"]
     return {"name": name, "description": description, "inputSchema": schema}
 
 
@@ -27,14 +30,21 @@ OWN_TOOLS = {
             FINISH,
             "Call this when the task has succeeded. It keeps the changes made so far, and performs the calls that "
             "were held back. The next change starts a new run.",
+            run_id=_RUN_ID,
         ),
         _tool(
             ROLL_BACK,
             "Call this when the task has failed or is abandoned. It undoes a run's changes where that is "
             "possible, and says what was undone, what is pending and what a person must do.",
             reason="Why the task is being rolled back.",
+            run_id=_RUN_ID,
         ),
-        _tool(REPORT, "Says what a run has changed, what was undone, what is pending and what a person must do."),
+        _tool(
+            REPORT,
+            "Says what a run has changed, what was undone, what is pending and what a person must do.",
+            run_id=_RUN_ID,
+        ),
+        *(_tool(tool, description, name="The savepoint's name.") for tool, description in DESCRIPTIONS.items()),
     )
 }
 
@@ -46,6 +56,8 @@ class RollbackAsked(Exception):
 async def call_own(runs: Runs, tool: str, args: dict[str, Any]) -> Message:
     try:
         named = _named_run(tool, args)
+        if tool in DESCRIPTIONS:
+            return await runs.call_alone(tool, args.get("name"))
         await runs.caught_up()
         if tool == FINISH:
             return await _finish(runs, named)

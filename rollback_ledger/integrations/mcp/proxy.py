@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import signal
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from functools import partial
 from typing import Any, BinaryIO, NamedTuple
 
@@ -139,6 +139,7 @@ class Proxy:
         elif method == "tools/call":
             self._route_call(key, params, line)
         elif method == "notifications/cancelled" and wire.is_id(target := params.get("requestId")):
+            self._upstream.divert(target, None)
             self._cancel(self._calls.get(target), line)
         else:
             self._upstream.send(line)
@@ -148,9 +149,11 @@ class Proxy:
         if not (wire.is_id(key) and isinstance(tool, str) and isinstance(args, dict)):
             self._reply(key, wire.error(wire.INVALID_PARAMS, "A call needs an id, a name and named arguments."))
         elif tool in OWN_TOOLS:
-            self._own_calls.add(task := self._answer(key, call_own(self._runs, tool, args)))
+            self._own_calls.add(task := self._answer(key, self._with_notice(call_own, self._runs, tool, args)))
             task.add_done_callback(self._own_calls.discard)
         elif self._tools.is_read_only(tool) and not self._tools.fail_on_error:
+            if self._runs.latest is not None:
+                self._upstream.divert(key, lambda body: self._answer(key, self._runs.notices.added_to(body)))
             self._upstream.send(line)
         elif params.get("task") is not None:
             self._reply(key, wire.error(wire.INVALID_PARAMS, "A task outlives its call, so it cannot be recorded."))
@@ -159,7 +162,11 @@ class Proxy:
             self._reply(key, wire.error(wire.INTERNAL_ERROR, "The MCP server has exited."))
         else:
             call = RecordedCall(self._connection, key, params)
-            self._calls[key] = _InFlight(call, self._answer(key, call.answer()))
+            self._calls[key] = _InFlight(call, self._answer(key, self._with_notice(call.answer)))
+
+    async def _with_notice(self, answer: Callable[..., Awaitable[Message]], *args: Any) -> Message:
+        body = await answer(*args)
+        return body if self._runs.latest is None else await self._runs.notices.added_to(body)
 
     def _cancel(self, in_flight: _InFlight | None, line: bytes) -> None:
         # A server never says when a cancelled call has stopped, so it could write after its own undo.

@@ -3,19 +3,24 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from uuid import uuid4
 
 from rollback_ledger.integrations.mcp import wire
+from rollback_ledger.integrations.mcp.notices import Notices
 from rollback_ledger.integrations.mcp.wire import Message
 from rollback_ledger.ledger import Ledger
+from rollback_ledger.tools.conversation import Conversation
 from rollback_ledger.tools.invocation import Invocation
 from rollback_ledger.tools.json_schema import table
 from rollback_ledger.tools.summary import summary_for_model
-from rollback_producers.errors import UnknownRun
+from rollback_producers.errors import RunLost, UnknownRun
 from rollback_schemas.reports import Report
 from rollback_schemas.vocabulary import RunStatus
 
 RUN_ID = "rollback-ledger/run-id"
 """The key in a result's `_meta` that names the run."""
+
+_SHORTEST_WAIT_FOR_CALLS = 30.0
 
 
 class Runs:
@@ -30,7 +35,11 @@ class Runs:
         self._ledger = ledger
         self._runtime = ledger._runtime
         self._wait = wait
+        self._key = f"mcp {uuid4().hex}"
+        self.notices = Notices(Conversation(self._runtime.session, self._key), self._runtime.session.suspending)
         self._turn = asyncio.Condition()
+        self._queue = asyncio.Lock()
+        """Taken before the turn. It keeps later calls behind a savepoint or a rewind that waits for earlier ones."""
         self._broken_off: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
     @property
@@ -41,23 +50,45 @@ class Runs:
     @asynccontextmanager
     async def current(self) -> AsyncIterator[Invocation]:
         """Holds the run open for one call."""
-        async with self._turn:
-            if self.open is None:
-                invocation = Invocation(self._ledger)
-                await invocation.begin(self._runtime.session.suspending)
-                self._before_last = self.latest
-                self.open = self.last = invocation
+        async with self._queue, self._turn:
+            invocation = await self._opened()
             self._calls_in_flight += 1
         try:
-            yield self.open
+            yield invocation
         finally:
             self._calls_in_flight -= 1
             async with self._turn:
                 self._turn.notify_all()
 
+    async def call_alone(self, tool: str, name: object) -> Message:
+        """Set a savepoint or rewind, after the calls that came earlier and before those that come later."""
+        async with self._queue, self._turn:
+            try:
+                async with asyncio.timeout(max(self._wait, _SHORTEST_WAIT_FOR_CALLS)):
+                    await self._turn.wait_for(lambda: not self._calls_in_flight)
+            except TimeoutError:
+                return wire.text_result("Nothing was done: an earlier call is still running.", is_error=True)
+            invocation = await self._opened()
+            answer = await invocation.call_own_async(tool, name, self._wait)
+        if answer.part is not None:
+            self.notices.note_told(answer.part)
+        if answer.is_error and invocation.has_run and (await self.report(invocation.run.id)).failure is not None:
+            await self.end(RunLost(answer.text), only=invocation)
+            return await self.describe_failure(invocation, answer.text)
+        body = wire.text_result(answer.text, is_error=answer.is_error)
+        return naming_run(body, invocation.run.id) if invocation.has_run else body
+
+    async def _opened(self) -> Invocation:
+        if self.open is None:
+            invocation = Invocation(self._ledger, conversation=self._key)
+            await invocation.begin(self._runtime.session.suspending)
+            self._before_last = self.latest
+            self.open = self.last = invocation
+        return self.open
+
     async def caught_up(self) -> None:
         """Wait for the starts and ends of runs that were asked for earlier."""
-        async with self._turn:
+        async with self._queue, self._turn:
             pass
 
     async def end(self, error: BaseException | None, *, only: Invocation | None = None) -> None:
@@ -106,7 +137,8 @@ class Runs:
         if wait:
             with suppress(TimeoutError):
                 await self._ledger.wait_async(run_id, self._wait)
-        text = f"{problem or ''}\n{summary_for_model(await self.report(run_id))}".lstrip()
+        self.notices.note_told(report := await self.report(run_id))
+        text = f"{problem or ''}\n{summary_for_model(report)}".lstrip()
         return naming_run(wire.text_result(text, is_error=problem is not None), run_id)
 
     async def describe_failure(self, invocation: Invocation, problem: str) -> Message:

@@ -43,6 +43,7 @@ class Upstream:
             raise InvalidInput(f"Cannot start the MCP server {command[0]!r}: {error}. Check the command.") from None
         self._writer = wire.LineWriter(cast(BinaryIO, self._process.stdin))
         self._waiting: dict[Any, asyncio.Future[Message]] = {}
+        self._diverted: dict[Any, Callable[[Message], object]] = {}
         self._envelope: Message = {}
         self.ready = asyncio.Event()
         self.exited: asyncio.Future[None] = asyncio.get_running_loop().create_future()
@@ -51,6 +52,13 @@ class Upstream:
 
     def send(self, line: bytes) -> None:
         self._writer.write(line)
+
+    def divert(self, key: Any, receive: Callable[[Message], object] | None) -> None:
+        """Have the body of the response to a client's request go to `receive`. With `None`, no longer."""
+        if receive is None:
+            self._diverted.pop(key, None)
+        else:
+            self._diverted[key] = receive
 
     def follow_handshake(self, message: Message) -> None:
         """Our own calls share the client's session, so they wait for it and speak its version of the protocol."""
@@ -131,7 +139,11 @@ class Upstream:
         self.tool_changes += message.get("method") == "notifications/tools/list_changed"
         if "method" in message or not wire.is_id(key):
             return False
+        body: Message = {part: message[part] for part in ("result", "error") if part in message}
+        if (receive := self._diverted.pop(key, None)) is not None:
+            receive(body)
+            return True
         answer = self._waiting.get(key)
         if answer is not None and not answer.done():
-            answer.set_result({part: message[part] for part in ("result", "error") if part in message})
+            answer.set_result(body)
         return answer is not None or str(key).startswith(_OWN_ID)

@@ -5,23 +5,21 @@ from typing import Any
 
 from agents import (
     Agent,
-    AgentHooks,
     ApplyPatchTool,
     ComputerTool,
     CustomTool,
     LocalShellTool,
-    ModelResponse,
     RawResponsesStreamEvent,
-    RunContextWrapper,
     RunResultStreaming,
     ShellTool,
     Tool,
 )
 from pydantic import BaseModel
 
+from rollback_ledger.integrations.openai_agents.conversations import key_of_hosted_call
 from rollback_ledger.tools import provider_calls
 from rollback_ledger.tools.calls import MadeCall
-from rollback_ledger.tools.invocation import CURRENT_INVOCATION
+from rollback_ledger.tools.invocation import Invocation
 
 
 def is_hosted(tool: Tool) -> bool:
@@ -30,22 +28,10 @@ def is_hosted(tool: Tool) -> bool:
     return not isinstance(tool, ApplyPatchTool | ComputerTool | CustomTool | LocalShellTool)
 
 
-class HostedToolHooks(AgentHooks[Any]):
-    """Stands in front of an agent's own hooks during a run."""
-
-    def __init__(self, own: AgentHooks[Any] | None) -> None:
-        self.own = own
-
-    def __getattribute__(self, name: str) -> Any:
-        own = object.__getattribute__(self, "own")
-        is_ours = own is None or name in ("own", "on_llm_end") or name.startswith("__")
-        return object.__getattribute__(self, name) if is_ours else getattr(own, name)
-
-    async def on_llm_end(self, context: RunContextWrapper[Any], agent: Agent[Any], response: ModelResponse) -> None:
-        if (invocation := CURRENT_INVOCATION.get()) is not None:
-            await invocation.note_made_async(_calls_in(response.output, agent))
-        if self.own is not None:
-            await self.own.on_llm_end(context, agent, response)
+async def note_hosted_calls(invocation: Invocation, output: Iterable[Any], agent: Agent[Any]) -> None:
+    calls = _calls_in(output, agent)
+    with invocation.conversation.recording(key_of_hosted_call(calls[0].call_id) if calls else None):
+        await invocation.note_made_async(calls)
 
 
 class StreamedCalls:

@@ -1,13 +1,15 @@
-"""Has agents record their calls, for which the SDK offers no hook."""
+"""Has agents record their calls and read the notice, for which the SDK offers no fitting hook."""
 
 from functools import cache, wraps
 from typing import Any, cast
 
 from agents import Agent, Handoff, RunContextWrapper, Tool
 
-from rollback_ledger.integrations.openai_agents.hosted_tools import HostedToolHooks
+from rollback_ledger.integrations.openai_agents.conversations import keys_in
 from rollback_ledger.integrations.openai_agents.recording_tools import recorded
+from rollback_ledger.integrations.openai_agents.response_hooks import ResponseHooks
 from rollback_ledger.tools.invocation import CURRENT_INVOCATION
+from rollback_ledger.tools.notices import after_instructions
 
 _RECORDED = "_rollback_ledger_records"
 
@@ -55,12 +57,19 @@ def _recording_class(base: Any) -> Any:
         invocation.raise_if_failed()  # The SDK asks at every turn.
         return [recorded(tool, invocation) for tool in tools]
 
+    async def get_system_prompt(self: Agent[Any], run_context: RunContextWrapper[Any]) -> str | None:
+        own: str | None = await base.get_system_prompt(self, run_context)
+        if (invocation := CURRENT_INVOCATION.get()) is None:
+            return own
+        invocation.conversation.include(keys_in(run_context.turn_input))
+        return after_instructions(own, await invocation.notice_async())
+
     def get_hooks(self: Agent[Any]) -> Any:
         own = vars(self)["hooks"]
-        return own if CURRENT_INVOCATION.get() is None else HostedToolHooks(own)
+        return own if CURRENT_INVOCATION.get() is None else ResponseHooks(own)
 
     def set_hooks(self: Agent[Any], hooks: Any) -> None:
-        vars(self)["hooks"] = hooks.own if isinstance(hooks, HostedToolHooks) else hooks
+        vars(self)["hooks"] = hooks.own if isinstance(hooks, ResponseHooks) else hooks
 
-    members = {"get_all_tools": get_all_tools, "hooks": property(get_hooks, set_hooks), _RECORDED: True}
-    return type(base.__name__, (base,), members)
+    methods = {"get_all_tools": get_all_tools, "get_system_prompt": get_system_prompt}
+    return type(base.__name__, (base,), {**methods, "hooks": property(get_hooks, set_hooks), _RECORDED: True})

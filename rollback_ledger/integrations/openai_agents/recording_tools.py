@@ -4,15 +4,17 @@ import copy
 import inspect
 import json
 from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
 from typing import Any
 
 from agents import FunctionTool, Tool
 from agents.tool_context import ToolContext
 
+from rollback_ledger.integrations.openai_agents.conversations import key_of_call
 from rollback_ledger.integrations.openai_agents.hosted_tools import is_hosted
 from rollback_ledger.tools.arguments import as_converted, as_validated, to_send
 from rollback_ledger.tools.calls import Dialect, ToolRefused, from_text, records_itself, to_its_end, to_text
-from rollback_ledger.tools.invocation import Invocation, current_invocation
+from rollback_ledger.tools.invocation import CURRENT_INVOCATION, Invocation, current_invocation
 from rollback_producers.parameters import signature_of
 from rollback_schemas.errors import InvalidInput
 
@@ -21,6 +23,7 @@ Invoke = Callable[[ToolContext[Any], str], Awaitable[Any]]
 UNRECORDED = "_rollback_ledger_unrecorded"
 """On a recorded tool: the function that calls it with no step."""
 
+_REMEDY = "Resume the agent with the RollbackRunner that paused it."
 _DIALECT = Dialect(result=from_text, answer=to_text, repeats_calls=False)
 
 
@@ -38,7 +41,8 @@ def recorded(tool: Tool, invocation: Invocation) -> Tool:
     invoke = getattr(holder, name)
     setattr(copied, UNRECORDED, invoke)
     if not records_itself(getattr(tool, "__wrapped__", None)):
-        setattr(holder, name, _recording_invoke(invoke, tool))
+        invoke = _recording_invoke(invoke, tool)
+    setattr(holder, name, _in_its_conversation(invoke))
     return copied
 
 
@@ -56,6 +60,16 @@ def _check_other(tool: Tool, invocation: Invocation) -> None:
         )
 
 
+def _in_its_conversation(invoke: Invoke) -> Invoke:
+    async def invoke_in_conversation(context: ToolContext[Any], text: str) -> Any:
+        invocation = CURRENT_INVOCATION.get()
+        with invocation.conversation.recording(key_of_call(context.tool_call)) if invocation else nullcontext():
+            return await invoke(context, text)
+
+    vars(invoke_in_conversation).update(getattr(invoke, "__dict__", {}))
+    return invoke_in_conversation
+
+
 def _recording_invoke(invoke: Invoke, tool: FunctionTool) -> Invoke:
     function = getattr(tool, "__wrapped__", None)
     runs_on_a_thread = function is not None and not inspect.iscoroutinefunction(function)
@@ -65,7 +79,7 @@ def _recording_invoke(invoke: Invoke, tool: FunctionTool) -> Invoke:
             return to_its_end(invoke(context, sent)) if runs_on_a_thread else invoke(context, sent)
 
         # Looked up now, because a paused run's state keeps its tools for the invocation that resumes it.
-        invocation = current_invocation("Resume the agent with the RollbackRunner that paused it.")
+        invocation = current_invocation(_REMEDY)
         args, sent = _arguments(invoke, tool, context, text)
         try:
             return await invocation.call_async(tool.qualified_name, args, execute, context.tool_call_id, _DIALECT)

@@ -14,15 +14,18 @@ from agents import (
     RunResult,
     RunResultStreaming,
     RunState,
+    Session,
     ToolApprovalItem,
 )
 from agents.tool_context import ToolContext
 
+from rollback_ledger.integrations.openai_agents.conversations import keys_in
 from rollback_ledger.integrations.openai_agents.hosted_tools import StreamedCalls
 from rollback_ledger.integrations.openai_agents.recording_agents import record_agents
 from rollback_ledger.integrations.openai_agents.recording_tools import UNRECORDED
 from rollback_ledger.ledger import Ledger
-from rollback_ledger.tools.calls import from_text, to_data
+from rollback_ledger.tools.calls import fit_name, from_text, to_data
+from rollback_ledger.tools.conversation import checked_conversation
 from rollback_ledger.tools.held import no_such_tool
 from rollback_ledger.tools.invocation import DEFAULT_PAUSE_SECONDS, Invocation, OnRun, checked_on_run, tool_catalog
 from rollback_producers.clock import Duration
@@ -32,24 +35,34 @@ from rollback_producers.errors import RunLost
 class RollbackRunner:
     """Stands in for `Runner`, and makes each call one run. An interruption pauses it for at most `pause_for`.
 
-    `on_run` is called with the run's id, once a call has one.
+    `on_run` is called with the run's id, once a call has one. `conversation` is an id for the calls' conversation,
+    which is needed only where nothing else shows it, as with `previous_response_id`.
     """
 
     def __init__(
-        self, ledger: Ledger, *, pause_for: Duration = DEFAULT_PAUSE_SECONDS, on_run: OnRun | None = None
+        self,
+        ledger: Ledger,
+        *,
+        pause_for: Duration = DEFAULT_PAUSE_SECONDS,
+        on_run: OnRun | None = None,
+        conversation: str | None = None,
     ) -> None:
         tool_catalog(ledger)
         self._ledger = ledger
-        self._options: dict[str, Any] = {"pause_for": pause_for, "on_run": checked_on_run(on_run)}
+        self._options: dict[str, Any] = {
+            "pause_for": pause_for,
+            "on_run": checked_on_run(on_run),
+            "conversation": checked_conversation(conversation),
+        }
 
     async def run(self, agent: Agent[Any], input: Any, **options: Any) -> RunResult:
-        async with _AgentInvocation(self._ledger, agent, input, **self._options) as invocation:
+        async with _AgentInvocation(self._ledger, agent, input, options, **self._options) as invocation:
             result = await Runner.run(agent, input, **options)
             invocation.finish(result)
             return result
 
     def run_sync(self, agent: Agent[Any], input: Any, **options: Any) -> RunResult:
-        with _AgentInvocation(self._ledger, agent, input, **self._options) as invocation:
+        with _AgentInvocation(self._ledger, agent, input, options, **self._options) as invocation:
             result = Runner.run_sync(agent, input, **options)
             invocation.finish(result)
             return result
@@ -57,7 +70,7 @@ class RollbackRunner:
     @asynccontextmanager
     async def run_streamed(self, agent: Agent[Any], input: Any, **options: Any) -> AsyncIterator[RunResultStreaming]:
         """Read the events inside the `async with` block. Leaving it before the agent has finished fails the run."""
-        async with _AgentInvocation(self._ledger, agent, input, **self._options) as invocation:
+        async with _AgentInvocation(self._ledger, agent, input, options, **self._options) as invocation:
             result = Runner.run_streamed(agent, input, **options)
             streamed = StreamedCalls(result)
             try:
@@ -72,7 +85,9 @@ class RollbackRunner:
 
 
 class _AgentInvocation(Invocation):
-    def __init__(self, ledger: Ledger, agent: Agent[Any], input: Any, **options: Any) -> None:
+    def __init__(
+        self, ledger: Ledger, agent: Agent[Any], input: Any, of_runner: dict[str, Any], **options: Any
+    ) -> None:
         resuming = isinstance(input, RunState)
         key = _pause_key(input.get_interruptions()) if resuming else None
         super().__init__(ledger, key=key, resuming=resuming, call_by_name=self._call_tool, **options)
@@ -80,8 +95,20 @@ class _AgentInvocation(Invocation):
             self._former_key = " ".join(
                 ["openai-agents", *sorted(str(one.call_id) for one in input.get_interruptions())]
             )
+            self.conversation.include(keys_in(item.raw_item for item in input._generated_items))
+        self._sdk_session = of_runner.get("session")
+        stored = of_runner.get("conversation_id") or (input._conversation_id if resuming else None)
+        self._name_conversation(f"conversation {stored}" if stored else _name_of(self._sdk_session))
         self._agents = record_agents(agent)
         self._run_context: RunContextWrapper[Any] = RunContextWrapper(None)
+
+    async def notice_async(self) -> str | None:
+        self._name_conversation(_name_of(self._sdk_session))  # One that OpenAI stores has no id until it is used.
+        return await super().notice_async()
+
+    def _name_conversation(self, name: str | None) -> None:
+        if name and self.conversation.key is None:
+            self.conversation.key = fit_name(f"openai-agents {name}")
 
     def finish(self, result: RunResult | RunResultStreaming) -> None:
         self._run_context = result.context_wrapper
@@ -98,6 +125,13 @@ class _AgentInvocation(Invocation):
                     )
                     return from_text(await getattr(tool, UNRECORDED)(context, text))
         raise no_such_tool(name)
+
+
+def _name_of(session: Session | None) -> str | None:
+    try:
+        return None if session is None else f"session {session.session_id}"
+    except (ValueError, AttributeError):
+        return None
 
 
 def _pause_key(interruptions: Iterable[ToolApprovalItem]) -> str:
