@@ -82,15 +82,17 @@ def report_of_part(run: RunState, rewind: Rewind, load: Load, apps: Apps = None)
         part=rewind.part,
         children=child_reports(children_in(run, rewind), tree.reports_of_children(apps)),
         not_covered=sorted(each.run_id for each in run.family.nested.values() if parts.covers(rewind, each)),
-        unplaced=list(_unplaced_children(run, rewind)),
+        unplaced=list(_unplaced_children(run, rewind, load)),
     )
 
 
-def _unplaced_children(run: RunState, rewind: Rewind) -> Iterator[str]:
+def _unplaced_children(run: RunState, rewind: Rewind, load: Load) -> Iterator[str]:
     """Another process joined while the attempt was open, with a handle from outside it. Its block may have begun it."""
     for child in run.family.children_after(rewind.since.place) if rewind.attempt is not None else ():
         is_from_outside = run.parts.is_within(rewind.attempt, child.attempt) and child.rewind is None
-        if is_from_outside and child.place < rewind.until and child.stands and not child.placed:
+        may_be_its_own = is_from_outside and child.place < rewind.until and not child.placed
+        # One that has failed by itself may have left its changes with a person.
+        if may_be_its_own and tree_of(load(child.id), load).run.status is not RunStatus.ROLLED_BACK:
             yield (
                 f"the child run {child.id} joined during the attempt, with a handle that was taken outside it. "
                 "Read `run.handle` inside the attempt that the child belongs to."

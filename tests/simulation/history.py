@@ -136,7 +136,9 @@ class Truth:
     held_back: dict[str, Place] = field(default_factory=dict)
     """By the resource that each call alone would write to."""
     children: dict[str, Place] = field(default_factory=dict)
-    """From when the handle was taken until the child's block was entered."""
+    """From when the work was handed over until the child's block was entered."""
+    with_early_handles: set[str] = field(default_factory=set)
+    """Children whose place the ledger may not be able to tell. It must then say so, and need not undo them."""
     begun_at: dict[str, float] = field(default_factory=dict)
     """When each child's agent set out to start it."""
     parts: list[Part] = field(default_factory=list)

@@ -47,13 +47,19 @@ def false_assurances(case):
                 yield f"a part of {part.run} was called undone at {part.told_at:.3f}, but {step.id} {complaint}"
 
 
-def _steps_in(facts, part):
+def _steps_in(facts, part, leaving_out=()):
     truth = facts.truth
     steps = [step for step in facts.steps_of[part.run] if surely_has(part, truth.places[step.id])]
-    # A child whose handle was taken in the part is undone with it, or comes too late and is turned away.
-    places = {child: truth.children[child] for child in facts.children_of[part.run]}
-    children = [child for child, place in places.items() if surely_has(part, place._replace(latest=place.earliest))]
-    return steps + [step for child in children for step in facts.steps_in_family(child)]
+    children = [child for child in facts.children_of[part.run] if _has_child(truth, part, child)]
+    return steps + [step for child in children if child not in leaving_out for step in facts.steps_in_family(child)]
+
+
+def _has_child(truth, part, child):
+    """One whose handle was taken in the part is undone with it, or comes too late and is turned away."""
+    place = truth.children[child]
+    if child in truth.with_early_handles:
+        return place.latest <= part.asked_at and surely_has(part, place)
+    return surely_has(part, place._replace(latest=place.earliest))
 
 
 def _not_gone(case, part, step, fellows):
@@ -91,7 +97,7 @@ def overreach(case):
 def leftovers(case):
     """Even an agent that stopped waiting can count on its part being undone, or handed to a person."""
     for part in (part for part in case.truth.parts if part.told in (UNDONE, NOT_UNDONE)):
-        for step in _steps_in(case, part):
+        for step in _steps_in(case, part, leaving_out=case.truth.with_early_handles):
             if case.doomed_at(step.id) == inf and case.status(step.id) not in GONE:
                 yield f"{step.id} lies in the part that was asked for at {part.asked_at:.3f}, and was left standing"
 

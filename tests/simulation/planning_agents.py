@@ -28,6 +28,7 @@ _LONGEST_WAIT_FOR_A_CHILD = 30
 class _Here(NamedTuple):
     host: Host
     run: Run
+    early_handle: str = ""
     attempts: tuple[int, ...] = ()
 
     @property
@@ -59,6 +60,7 @@ class PlanningAgents(Agents):
     async def _run(self, host, run, plan, fails, on_entry=lambda: None):
         async def block():
             on_entry()
+            here = _Here(host, run, run.handle)
             for done, move in enumerate(plan, 1):
                 if isinstance(move, plans.Pause):
                     resume = partial(self._resume, run_id=run.id, plan=plan[done:], fails=fails)
@@ -69,7 +71,7 @@ class PlanningAgents(Agents):
                 raise GaveUp
             return True
 
-        here, random = _Here(host, run), self._random
+        random = self._random
         with suppress(*_FAILURES):
             if await _within(run, block):
                 self._truth.told_completed[run.id] = self._scheduler.now
@@ -181,8 +183,10 @@ class PlanningAgents(Agents):
             raise error
 
     async def _hand_over(self, here, move):
-        handle, child_id = read_handle(here.run.handle), f"child-{next(self._serial)}"
-        children, ended = self._truth.children, Outcome()
+        handle = read_handle(here.early_handle if move.has_an_early_handle else here.run.handle)
+        child_id, children, ended = f"child-{next(self._serial)}", self._truth.children, Outcome()
+        if move.has_an_early_handle and move.starts_after is not None:
+            self._truth.with_early_handles.add(child_id)
         children[child_id] = Place(here.run.id, here.attempts, self._scheduler.now)
 
         def on_entry():

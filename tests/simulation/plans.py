@@ -52,6 +52,8 @@ class Child(NamedTuple):
     starts_after: float | None
     """On any host. With `None` it runs inside its parent's block."""
     is_awaited: bool
+    has_an_early_handle: bool = False
+    """Taken when the run's block began, so it does not say which attempt the child is for."""
 
 
 class Planner:
@@ -88,8 +90,7 @@ class Planner:
             case "savepoints":
                 return self._detour(depth, savepoints)
             case "children":
-                starts_after = random.choice([None, None, 0, 0, random.uniform(0, 12)])
-                return [Child(self._plan(depth + 1, []), random.random() < 0.25, starts_after, random.random() < 0.6)]
+                return [self._child(depth)]
         if random.random() < 0.1:
             return [HoldBack()]
         self._batches_left -= 1
@@ -99,6 +100,11 @@ class Planner:
         random, plan = self._random, self._plan(depth + 1, savepoints)
         cancelled_after = random.uniform(0, 6) if random.random() < 0.15 else None
         return Attempt(plan, random.random() < 0.7, random.choice(_TIMEOUTS), random.random() < 0.8, cancelled_after)
+
+    def _child(self, depth):
+        random, plan = self._random, self._plan(depth + 1, [])
+        starts_after = random.choice([None, None, 0, 0, random.uniform(0, 12)])
+        return Child(plan, random.random() < 0.25, starts_after, random.random() < 0.6, random.random() < 0.2)
 
     def _branch(self, depth, savepoints):
         return [self._attempt(depth, savepoints)] if self._random.random() < 0.75 else self._plan(depth + 1, savepoints)

@@ -236,6 +236,7 @@ def relay_no_recall(patch):
 
 TWO_GRANTS_AT_ONCE = [Branches([[failing(call("grant"), call("append_line"))], [call("append_line"), call("grant")]])]
 A_WRITE_ON_A_WRITE = [call("configure", value="A"), failing(call("tune", value="B"))]
+AN_ATTEMPT_IN_ANOTHER = [failing(failing(call("grant"))._replace(fails=False))]
 A_CALL_TO_DROP = [Savepoint("here"), HoldBack(), GoBack("here", 900, goes_on=True)]
 
 
@@ -243,7 +244,7 @@ A_CALL_TO_DROP = [Savepoint("here"), HoldBack(), GoBack("here", 900, goes_on=Tru
     ("breakage", "work", "faults", "charge"),
     [
         (rewind_other_attempts_too, ["branches"], [], "rewound outside its part"),
-        (leave_out_inner_attempts, ["attempts"], [], "left out of its part"),
+        (leave_out_inner_attempts, AN_ATTEMPT_IN_ANOTHER, [], "left out of its part"),
         (go_on_before_the_part_is_undone, ["attempts", "savepoints"], [], "told undone"),
         (undo_a_part_oldest_first, ["savepoints"], [], "out of order"),
         (take_the_rest_of_the_run_for_the_part, TWO_GRANTS_AT_ONCE, [], "someone else's change undone"),
