@@ -92,6 +92,7 @@ def experiment(options, folder):
             {
                 **fleet.tally,
                 "runs in the ledger": len(account.runs),
+                **Counter(f"attempts told: {part.told or 'nothing'}" for part in outside.truth.parts),
                 **Counter(f"steps that ended {word}" for word in last_words.values()),
                 **{f"within a stated limit: {limit}": times for limit, times in limits.items()},
             }

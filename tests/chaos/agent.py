@@ -4,12 +4,14 @@ import random
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-from rollback_ledger import Ledger, LedgerError
-from tests.chaos.outside import RemoteWorld, ask
+from rollback_ledger import Ledger, LedgerError, NotRolledBack
+from tests.chaos.outside import ATTEMPTS, RemoteWorld, ask
 from tests.simulation.app import App
+from tests.simulation.history import NOT_UNDONE, UNDONE
 
 LEASE = 5
 _THREADS = 6
+_SECONDS_FOR_A_REWIND = 5
 
 app = App(RemoteWorld(), watch_for=0)
 actions = app.catalog
@@ -24,9 +26,11 @@ def work(ledger):
             )
             plan = [(name, f"{run_id}/{number}") for number, name in enumerate(names)]
         try:
-            with ledger.run(run_id):
+            with ledger.run(run_id) as run:
                 for name, key in plan:
                     app.actions[name](key, run_id)
+                if random.random() < 0.2:
+                    back_out_of_an_attempt(run)
                 if random.random() < 0.8:
                     raise LookupError("the job was called off")
         except (LookupError, ConnectionError, LedgerError):
@@ -37,6 +41,24 @@ def work(ledger):
         else:
             ask("completed", run_id)
         plan = None
+
+
+def back_out_of_an_attempt(run):
+    token = ATTEMPTS.set((1,))
+    try:
+        with run.attempt(timeout=_SECONDS_FOR_A_REWIND):
+            try:
+                for name in random.sample(["append_line", "write_file", "grant", "configure"], k=2):
+                    app.actions[name](f"{run.id}/attempt/{name}", run.id)
+                raise LookupError("the plan was given up")
+            finally:
+                part = ask("undo_attempt", run.id)
+    except NotRolledBack:
+        ask("told", part, NOT_UNDONE)
+    except (LookupError, ConnectionError):
+        ask("told", part, UNDONE)
+    finally:
+        ATTEMPTS.reset(token)
 
 
 def main(url):

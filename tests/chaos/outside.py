@@ -9,11 +9,14 @@ import threading
 import time
 from collections import defaultdict
 from contextlib import suppress
+from contextvars import ContextVar
 
 from tests.simulation.app import SETTLE
-from tests.simulation.history import ACTION, OUTSIDER, UNDO, Call, Read, Step, Truth, Write
+from tests.simulation.history import ACTION, OUTSIDER, UNDO, Call, Part, Place, Read, Step, Truth, Write
 
 SOCKET = "outside.sock"
+ATTEMPTS = ContextVar("attempts", default=())
+"""Those that the agent is in."""
 _MISHAP_RATE = 0.03
 
 
@@ -54,9 +57,18 @@ class Outside:
     def completed(self, run_id):
         self.truth.told_completed[run_id] = time.time()
 
-    def call(self, by, step_id, caller, key, traits):
+    def undo_attempt(self, run_id):
+        self.truth.parts.append(Part(run_id, time.time(), (1,)))
+        return len(self.truth.parts) - 1
+
+    def told(self, part_number, word):
+        part = self.truth.parts[part_number]
+        part.told, part.told_at = word, time.time()
+
+    def call(self, by, step_id, caller, key, traits, attempts=()):
         if by == ACTION:
             step = self.truth.steps[step_id] = Step(step_id, key, **traits)
+            self.truth.places[step_id] = Place(step.run, tuple(attempts), time.time(), time.time())
             # A plain undo reads nothing first, so its thing is left alone by others.
             if step.undoable and step.readable:
                 self._editable = [*self._editable[-50:], key]
@@ -100,7 +112,7 @@ class RemoteWorld:
     """What the simulation's app calls, in the agents and workers."""
 
     def act(self, who, key, value, *, local=False, undoable=True, **traits):
-        call = ask("call", ACTION, who.step, _caller(), key, {"undoable": undoable, **traits})
+        call = ask("call", ACTION, who.step, _caller(), key, {"undoable": undoable, **traits}, ATTEMPTS.get())
         self._write(call, key, value, droppable=False)
 
     def undo(self, who, key, value, *, local=False, checked=True):
