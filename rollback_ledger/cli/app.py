@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from rollback_ledger.cli import cases, catalog, demo, kafka, maintenance, mcp, runs, serve, webhooks, workers
+from rollback_ledger.cli import cases, catalog, demo, kafka, maintenance, mcp, rollback, runs, serve, webhooks, workers
 from rollback_ledger.cli.common import Exit, complain
 from rollback_ledger.cli.encodings import prepare_for_any_text
 from rollback_schemas.errors import InvalidInput, LedgerError
@@ -20,6 +20,7 @@ app = typer.Typer(
 # A command's module imports anything heavy inside the command, so that the others start quickly.
 app.add_typer(demo.commands)
 app.add_typer(runs.commands)
+app.add_typer(rollback.commands)
 app.add_typer(cases.commands)
 app.add_typer(catalog.commands)
 app.add_typer(workers.commands)

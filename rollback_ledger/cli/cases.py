@@ -86,12 +86,13 @@ def show(case_id: CaseId, url: Url = None, as_json: Json = False) -> None:
 
     with connect(url) as client:
         found = find_case_in_full(client, case_id)
-    case = _as_of_now(found.case)
-    if as_json:
-        print_json(case)
-    else:
-        for line in _describe(case, found):
-            say(line)
+        case = _as_of_now(found.case)
+        if as_json:
+            print_json(case)
+            return
+        is_rewound = any(step.rewound for step in client.report(case.run_id).steps if step.number == case.step)
+    for line in _describe(case, found, is_rewound):
+        say(line)
 
 
 @cases.command()
@@ -177,7 +178,7 @@ def _standing(case: Case) -> str:
     return ("open" if case.claimed_by is None else f"claimed by {case.claimed_by}") + (", overdue" * case.overdue)
 
 
-def _describe(case: Case, found: CaseInFull) -> Iterator[str]:
+def _describe(case: Case, found: CaseInFull, is_rewound: bool) -> Iterator[str]:
     yield f"Case {case.id} is {_standing(case)}."
     yield ""
     observed = case.observed
@@ -185,7 +186,7 @@ def _describe(case: Case, found: CaseInFull) -> Iterator[str]:
         "Action": f"{case.action} ({case.reversibility}) of {case.app}",
         "Arguments": _json(case.args),
         "Result": "none: the action may or may not have happened" if case.in_doubt else _json(case.result),
-        "Run failed": case.failure,
+        "Rewind" if is_rewound else "Run failed": case.failure,
         "Reason": f"{case.reason}. {case.detail}",
         "Opened": local_time(case.opened_at),
         "Due": local_time(case.due_at),

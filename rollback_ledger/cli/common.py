@@ -29,6 +29,7 @@ Url = Annotated[
         help="sqlite:///FILE, https://SERVER or kafka://HOST:PORT. Default: ROLLBACK_LEDGER_URL, then the local ledger."
     ),
 ]
+RunId = Annotated[str, typer.Argument(metavar="RUN", help="The run's id.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 MetricsPort = Annotated[int | None, typer.Option(min=1, max=65_535, help="Serve Prometheus metrics on this port.")]
 MetricsHost = Annotated[str, typer.Option(help="The address for --metrics-port. Metrics need no token.")]

@@ -14,6 +14,7 @@ import pytest
 from rollback_ledger import Catalog, InvalidInput, Ledger, LedgerUnavailable, UnknownRun
 from tests.processes import crashing_app
 from tests.support.helpdesk import failing, outcome
+from tests.support.notes import Notes
 from tests.support.tools import COMMAND, ROOT, cli
 
 
@@ -32,6 +33,50 @@ def test_an_operator_previews_and_rolls_back_a_completed_run(url, spawn):
     shown = json.loads(cli("show", "job", "--json", "--url", url).stdout)
     assert [fact["kind"] for fact in shown["steps"][0]["evidence"]] == ["undo", "verdict"]
     assert not Path("file").exists()
+
+
+def test_an_operator_takes_a_completed_run_back_to_a_savepoint_and_then_further(url):
+    def go_back(to, *options, expect=0):
+        return cli("rollback", "job", "--to", to, "--url", url, *options, expect=expect)
+
+    app = Notes()
+    with Ledger(app.catalog, url) as ledger:
+        with ledger.run("job") as run:
+            app.write("kept")
+            run.savepoint("early")
+            app.announce("sent")
+            run.savepoint("late")
+            with ledger.run("helper", parent=run.handle):
+                app.write("child")
+        rows = go_back("early", "--dry-run").stdout.splitlines()[2:]
+        assert [row.split()[:3] for row in rows] == [["helper", "1", "write"], ["job", "2", "announce"]]
+        part = json.loads(go_back("late", "--wait", "--json").stdout)
+        assert (part["status"], part["steps"], app.undone) == ("rolled_back", [], ["child"])
+        assert "2. announce: needs a person" in go_back("early", "--wait", expect=3).stdout
+        assert "the savepoint 'late' is gone" in go_back("late", expect=1).stderr
+    assert app.notes == ["kept", "sent"]
+
+
+def test_only_a_part_that_is_rolled_back_exits_with_0(sqlite_url):
+    def run_command(*arguments, expect=0):
+        return cli(*arguments, "--url", sqlite_url, expect=expect)
+
+    app, other = Notes(), Notes("facilities")
+    with Ledger(app.catalog, sqlite_url) as ledger, ledger.run("job") as run:
+        run.savepoint("here")
+        app.announce("sent")
+        with Ledger(other.catalog, sqlite_url, worker=False) as theirs, theirs.run("desk", parent=run.handle):
+            other.write("desk")
+    go_back = ("rollback", "job", "--to", "here", "--wait")
+    assert "savepoint name" in run_command("rollback", "job", "--to", "", expect=2).stderr
+    assert "needs a worker for facilities:" in run_command(*go_back, "--timeout", "0.1", expect=4).stderr
+    with Ledger(other.catalog, sqlite_url):
+        run_command(*go_back, expect=3)
+        case = run_command("cases", "show", "job:1").stdout
+        assert ("Rewind:" in case, "failed" in case) == (True, False)
+        run_command("cases", "waive", "job:1", "--reason", "It does no harm.")
+        assert "a person has closed every case" in run_command(*go_back, expect=3).stdout
+    assert "Child of facilities: Run desk was rolled back" in run_command("show", "job").stdout
 
 
 def test_untrusted_text_cannot_steer_the_terminal(sqlite_url):
