@@ -67,12 +67,12 @@ def prune(
 def export(
     file: Annotated[str, typer.Argument(help="Where to write. The default, -, is standard output.")] = "-",
     url: Url = None,
-    run: Annotated[list[str] | None, typer.Option(help="Only this run. May be given more than once.")] = None,
+    run: Annotated[list[str] | None, typer.Option(help="Only this run and its descendants. May be repeated.")] = None,
     as_json: Json = False,
 ) -> None:
     """Write the ledger's events as JSON Lines. File snapshots stay at their site."""
     from rollback_ledger.client import Client
-    from rollback_ledger.history.exporting import export_lines
+    from rollback_ledger.history.exporting import export_lines, parents_left_out
     from rollback_schemas.questions import StatusOf
 
     events = 0
@@ -83,6 +83,10 @@ def export(
         for line in export_lines(log.queries, frozenset(run or ()), holes.append):
             output.write(line)
             events += 1
+        orphans = parents_left_out(log.queries, run or ())
+    for child, parent in orphans.items():
+        notice = f"Run {child!r} is a child of {parent!r}, which is left out. To move them, export the parent."
+        typer.echo(printable(notice), err=True)
     for run_id, account in holes:
         notice = f"Set aside as unreadable, in run {run_id!r}: {account} It is inside a {EventUnreadable.TYPE} event."
         typer.echo(printable(notice), err=True)

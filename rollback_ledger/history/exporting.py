@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Iterator
 from functools import lru_cache
 from itertools import takewhile
 
+from rollback_processors.families import tree_of
 from rollback_processors.storage import Queries, event_rows
 from rollback_schemas.envelope import PAYLOADS, Event, decode, encode
 from rollback_schemas.errors import InvalidInput
@@ -18,9 +19,13 @@ MARKERS = (ImportStarted, ImportFinished)
 def export_lines(
     queries: Queries, runs: Collection[str] = (), on_hole: Callable[[tuple[str, str]], None] | None = None
 ) -> Iterator[bytes]:
-    """What was in the log when this began, of all runs or only these. `on_hole` gets a run id and an account."""
+    """What was in the log when this began, of all runs or only these and their descendants.
+
+    `on_hole` gets a run id and an account.
+    """
     with queries.database.reading() as connection:
         end = event_rows.last_position(connection)
+    runs = _with_descendants(queries, runs)  # After `end` is fixed, so that no child joins unseen in between.
     status_of = lru_cache(maxsize=4096)(queries.status)
     for row in takewhile(lambda row: row[0] <= end, queries.events()):
         if runs and row[1] not in runs:
@@ -37,6 +42,18 @@ def export_lines(
         if not (stray or isinstance(event.data, MARKERS) or event.type == SignedOut.TYPE):
             # Another producer's JSON may span lines, but only between its tokens.
             yield body.replace(b"\r", b"").replace(b"\n", b"") + b"\n"
+
+
+def parents_left_out(queries: Queries, runs: Collection[str]) -> dict[str, str]:
+    """By child, for an export of these runs."""
+    parents = {run_id: parent.run_id for run_id in runs if (parent := queries.state(run_id).family.parent)}
+    exported = _with_descendants(queries, runs) if parents else ()
+    return {child: parent for child, parent in sorted(parents.items()) if parent not in exported}
+
+
+def _with_descendants(queries: Queries, runs: Collection[str]) -> set[str]:
+    """A parent cannot be rolled back without its children."""
+    return {run.id for run_id in runs for run in tree_of(queries.state(run_id), queries.state).runs()}
 
 
 def _importable(queries: Queries, row: event_rows.Row) -> tuple[bytes, Event]:

@@ -8,11 +8,13 @@ from typing import NamedTuple
 
 from rollback_ledger.history.exporting import MARKERS
 from rollback_ledger.history.staging import Staged, same_event
+from rollback_processors.families import tree_of
+from rollback_processors.storage import Queries
 from rollback_processors.transports.local import LocalLog
 from rollback_producers.clock import Clock
 from rollback_producers.errors import LedgerUnavailable, Refusal
 from rollback_schemas.envelope import Event, wrap
-from rollback_schemas.events import ImportFinished, ImportStarted, Intent
+from rollback_schemas.events import ChildReported, ImportFinished, ImportStarted, Intent, RunRecalled
 
 _SOURCE = "rollback-ledger/import"
 _RUNS_AT_ONCE = 500
@@ -37,6 +39,7 @@ class _Work(NamedTuple):
     run_id: str
     present: int
     total: int
+    has_children: bool
 
 
 def import_history(staged: Staged, log: LocalLog, *, skip_different: bool = False) -> Imported:
@@ -50,6 +53,7 @@ def import_history(staged: Staged, log: LocalLog, *, skip_different: bool = Fals
         )
     try:
         _append(log, (chain([_marker(ImportStarted, w)], staged.events(w.run_id, w.present)) for w in work))
+        _append(log, (_lost_recalls(log.queries, w.run_id) for w in work if w.has_children))
         result.unfinished = [w.run_id for w in work if (s := log.queries.status(w.run_id)) and not s.settled]
         # Last of all, since an undo that history left open must see the other runs at its resource.
         _append(log, (iter([_marker(ImportFinished, todo)]) for todo in work))
@@ -87,13 +91,32 @@ def _compare(staged: Staged, log: LocalLog, run_id: str, result: Imported) -> _W
         return None
     sites = {event.data.site for event in theirs if isinstance(event.data, Intent) and event.data.site}
     result.sites += sorted(sites.difference(result.sites))
-    return _Work(run_id, min(len(ours), len(theirs)), len(theirs))
+    has_children = any(isinstance(event.data, ChildReported) for event in theirs)
+    return _Work(run_id, min(len(ours), len(theirs)), len(theirs), has_children)
+
+
+def _lost_recalls(queries: Queries, run_id: str) -> Iterator[Event]:
+    """A Kafka copy may have had the parent's partition further than a child's when it was exported.
+
+    The parent has then heard that the child is rolled back, and would never tell it again.
+    """
+    run = queries.state(run_id)
+    ended = [c for c in run.family.children_after() if c.recalled_at is not None and c.failed and c.status.settled]
+    for child_id, child in tree_of(run, queries.state, ended).children.items():
+        if not child.run.undoes_all:
+            event_id = _id_from(RunRecalled.TYPE, child_id)
+            recall = RunRecalled(parent=run_id, undo=True)
+            yield wrap(recall, id=event_id, source=_SOURCE, run_id=child_id, time=Clock().now())
 
 
 def _marker(kind: type[ImportStarted | ImportFinished], work: _Work) -> Event:
-    """Its id follows from the history, so that a repeated import repeats no marker."""
-    event_id = blake2b(f"{kind.TYPE}\n{work.run_id}\n{work.total}".encode(), digest_size=12).hexdigest()
+    event_id = _id_from(kind.TYPE, work.run_id, work.total)
     return wrap(kind(events=work.total), id=event_id, source=_SOURCE, run_id=work.run_id, time=Clock().now())
+
+
+def _id_from(*facts: object) -> str:
+    """The import's own events take their ids from the history, so that a repeated import repeats none."""
+    return blake2b("\n".join(map(str, facts)).encode(), digest_size=12).hexdigest()
 
 
 def _append(log: LocalLog, runs: Iterable[Iterator[Event]]) -> None:
