@@ -62,10 +62,19 @@ def note_order(orders: dict[int, Order], change: Change) -> None:
         orders[step.number] = order
 
 
-def compare(step: StepState, order: Order, *, superseded: bool) -> Comparison:
-    """`superseded` says that a later step, of any run, has acted on the same resource."""
+def note_undos(undos: dict[str, int], change: Change) -> None:
+    data = change.event.data
+    if isinstance(data, events.Verdict) and data.status == StepStatus.REVERSED:
+        undos.update((step.intent.resource, change.position) for _, step in change.steps() if step.intent.resource)
+
+
+def compare(step: StepState, order: Order, *, superseded: bool, undone_at: int) -> Comparison:
+    """`superseded` says that a later step, of any run, has acted on the same resource and has not been undone.
+
+    `undone_at` is the position at which one of the run's steps on that resource was last reversed.
+    """
     read = last_read(step)
-    agreement, explanation = _judge(step, read, order, superseded)
+    agreement, explanation = _judge(step, read, order, superseded, undone_at)
     checking = step.check_wanted or (step.command is not None and step.command.order.purpose == Purpose.CHECK)
     if step.can_probe and not checking and isinstance(step.trail[-1].data, events.CommandExpired):
         explanation += " Nobody answered the latest command. Is a worker or poller running?"
@@ -84,7 +93,7 @@ _Judgement = tuple[Agreement, str]
 _NEVER_SEEN = "No read has ever shown the change, so this one proves nothing."
 
 
-def _judge(step: StepState, read: Evidence | None, order: Order, superseded: bool) -> _Judgement:
+def _judge(step: StepState, read: Evidence | None, order: Order, superseded: bool, undone_at: int) -> _Judgement:
     if step.method is Method.UNDO:
         return Agreement.NO_PROBE, "Nothing reads its real state, so its undo is taken on trust."
     if not step.can_probe:
@@ -108,6 +117,8 @@ def _judge(step: StepState, read: Evidence | None, order: Order, superseded: boo
         return Agreement.INCONCLUSIVE, "This read is older than the step's status, so it says nothing about that."
     if superseded:
         return Agreement.INCONCLUSIVE, "A later step has used the resource, so reads no longer speak of this one."
+    if step.status is StepStatus.APPLIED and order.read < undone_at:
+        return Agreement.INCONCLUSIVE, "A later step on the resource has been undone since this read, so check again."
     if read.outcome == Seen.CHANGED:
         return Agreement.INCONCLUSIVE, "Someone else has changed it since."
     return _judge_fresh_read(step, read.outcome == Seen.APPLIED, read.time.timestamp() - order.status_time)

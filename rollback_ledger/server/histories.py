@@ -4,9 +4,10 @@ import threading
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from rollback_ledger.server.comparison import Comparison, Order, compare, note_order
+from rollback_ledger.server.comparison import Comparison, Order, compare, note_order, note_undos
 from rollback_processors.changes import Change
 from rollback_processors.core import RunState, StepState, evolve
+from rollback_processors.families import Tree, tree_of
 from rollback_processors.storage import Queries
 from rollback_processors.storage.event_rows import Row
 from rollback_processors.storage.lookups import is_superseded
@@ -16,13 +17,15 @@ from rollback_schemas.limits import check_name, split_step_id
 from rollback_schemas.listings import Entry
 
 _EVENTS_KEPT = 20_000
-"""Over all runs. The latest run is kept whatever its length."""
+"""Over all runs. Beside them, the latest run or family that is larger than this is kept whole."""
 
 
 class History(NamedTuple):
     run: RunState
     timeline: list[Entry]
     orders: dict[int, Order]
+    undos: dict[str, int]
+    """By resource, the position of the latest `reversed` verdict there."""
     events: int = 0
     last: tuple[int, float] = (0, 0.0)
     """The position and arrival time of its latest event."""
@@ -34,20 +37,25 @@ class Histories:
         self._lock = threading.Lock()
         self._kept: dict[str, History] = {}
         self._events_kept = 0
+        self._oversized: dict[str, History] = {}
 
     def of(self, run_id: str) -> History:
-        history = self._up_to_date(check_name(run_id, "run id"))
-        if history.run.phase is None:
-            raise UnknownRun(f"There is no run {run_id!r}.")
-        self._keep(history)
+        history = self._existing(run_id)
+        self._keep({run_id: history})
         return history
 
-    def state(self, run_id: str) -> RunState:
-        """Its `phase` is `None` if there is no such run."""
-        history = self._up_to_date(run_id)
-        if history.run.phase is not None:
-            self._keep(history)
-        return history.run
+    def tree(self, run_id: str) -> Tree:
+        """The family is kept as one, or else a large one's runs would push each other out on every request."""
+        family = {run_id: self._existing(run_id)}
+
+        def load(child_id: str) -> RunState:
+            if (history := self._up_to_date(child_id)).run.phase is not None:
+                family[child_id] = history
+            return history.run
+
+        tree = tree_of(family[run_id].run, load)
+        self._keep(family)
+        return tree
 
     def of_case(self, case_id: str) -> tuple[History, StepState]:
         run_id, number = split_step_id(case_id)
@@ -59,23 +67,36 @@ class Histories:
 
     def comparison(self, history: History, step: StepState) -> Comparison:
         superseded = step.can_probe and is_superseded(self._queries, history.run.id, step)
-        return compare(step, history.orders[step.number], superseded=superseded)
+        undone_at = history.undos.get(step.intent.resource or "", 0)
+        return compare(step, history.orders[step.number], superseded=superseded, undone_at=undone_at)
+
+    def _existing(self, run_id: str) -> History:
+        history = self._up_to_date(check_name(run_id, "run id"))
+        if history.run.phase is None:
+            raise UnknownRun(f"There is no run {run_id!r}.")
+        return history
 
     def _up_to_date(self, run_id: str) -> History:
-        queries, kept = self._queries, self._kept.get(run_id)
+        queries, kept = self._queries, self._oversized.get(run_id) or self._kept.get(run_id)
         if kept is not None and len(kept.run.holes) == len(queries.holes(run_id)):
             rows = queries.rows_of(run_id, since=kept.last[0])
             if rows and _place(rows[0]) == kept.last:  # A copy that was copied afresh has other positions.
                 return _extended(kept, rows[1:], queries)
-        return _extended(History(RunState(run_id), [], {}), queries.rows_of(run_id), queries)
+        return _extended(History(RunState(run_id), [], {}, {}), queries.rows_of(run_id), queries)
 
-    def _keep(self, history: History) -> None:
+    def _keep(self, family: dict[str, History]) -> None:
         """Those that were used longest ago make room."""
         with self._lock:
-            replaced = self._kept.pop(history.run.id, None)
-            self._kept[history.run.id] = history
-            self._events_kept += history.events - (replaced.events if replaced else 0)
-            while self._events_kept > _EVENTS_KEPT and len(self._kept) > 1:
+            if family.keys() <= self._oversized.keys():
+                self._oversized.update(family)
+            elif sum(history.events for history in family.values()) > _EVENTS_KEPT:
+                self._oversized = family
+            else:
+                for run_id, history in family.items():
+                    replaced = self._kept.pop(run_id, None)
+                    self._kept[run_id] = history
+                    self._events_kept += history.events - (replaced.events if replaced else 0)
+            while self._events_kept > _EVENTS_KEPT:
                 self._events_kept -= self._kept.pop(next(iter(self._kept))).events
 
 
@@ -86,7 +107,7 @@ def _place(row: Row) -> tuple[int, float]:
 def _extended(history: History, rows: list[Row], queries: Queries) -> History:
     if not rows:
         return history
-    run, orders = history.run, dict(history.orders)
+    run, orders, undos = history.run, dict(history.orders), dict(history.undos)
 
     # One at a time: each change holds a whole state, and a long run's would not fit in memory together.
     def changes() -> Iterator[Change]:
@@ -96,7 +117,8 @@ def _extended(history: History, rows: list[Row], queries: Queries) -> History:
             change = Change(row[0], event, run, evolve(run, event, row[2]))
             run = change.after
             note_order(orders, change)
+            note_undos(undos, change)
             yield change
 
     timeline = history.timeline + timeline_of(changes())
-    return History(run, timeline, orders, history.events + len(rows), _place(rows[-1]))
+    return History(run, timeline, orders, undos, history.events + len(rows), _place(rows[-1]))

@@ -10,7 +10,7 @@ from rollback_ledger.server.listings import Listings
 from rollback_ledger.server.masking import mask_model
 from rollback_ledger.server.overview import audit_of, held_actions, overview_of
 from rollback_processors.core import StepState
-from rollback_processors.families import Tree, tree_of
+from rollback_processors.families import Tree
 from rollback_processors.storage.conditions import Apps
 from rollback_processors.storage.pages import RunPages
 from rollback_processors.storage.queries import HeldAction
@@ -55,7 +55,8 @@ class LedgerView:
 
     def tree(self, run_id: str) -> Tree:
         """It holds other apps' runs too, so whatever is made of it must be given `apps`."""
-        return tree_of(self.history(run_id).run, self._histories.state)
+        self.require_run(run_id)
+        return self._histories.tree(run_id)
 
     def report(self, run_id: str) -> Report:
         return self.masked(self.tree(run_id).report(self.apps))

@@ -5,6 +5,7 @@ import pytest
 from rollback_ledger import Ledger, Seen
 from tests.support.helpdesk import Helpdesk, failing, outcome
 from tests.support.http import HttpRun, ok
+from tests.support.systems import Roles
 from tests.support.waiting import until
 
 
@@ -95,3 +96,17 @@ def test_a_read_that_proves_nothing_is_not_red(server, seen, settle):
     [command] = ok(server.poller.get("/probes"))["items"]
     ok(server.poller.post("/confirmations", json={"run_id": "r", "step": 1, "command": command["id"], "seen": seen}))
     assert brief(compared(server)) == ("applied", seen, "inconclusive")
+
+
+def test_a_read_from_before_a_rewind_says_nothing_of_the_step_that_stays(server):
+    app = Roles()
+    with Ledger(app.catalog, server.url) as ledger:
+        with ledger.run("r") as run:
+            app.set_role("editor")
+            run.savepoint("here")
+            app.set_role("viewer")
+        assert check(server) == ("applied", "reversed", "inconclusive")
+        ok(server.dana.post("/runs/r/rollback", json={"to": "here"}), 202)
+        assert outcome(ledger, "r") == ["applied", "reversed"]
+        assert brief(compared(server)) == ("applied", "reversed", "inconclusive")
+        assert check(server) == ("applied", "applied", "match")
