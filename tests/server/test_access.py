@@ -3,6 +3,7 @@ import pytest
 from rollback_ledger import Ledger
 from rollback_ledger.client import local_user
 from rollback_schemas import events
+from rollback_schemas.handles import Handle
 from tests.support.helpdesk import Helpdesk, failing, outcome
 from tests.support.http import HttpRun, cloud_event, form_key, ok, secret_of, shipped_box, sign_in
 
@@ -13,6 +14,8 @@ def test_nobody_can_publish_a_decision_a_workers_report_or_a_persons_act(sqlite_
     run = HttpRun(server.agent, "r").step()
     data = {"step": 1, "status": "reversed", "by": "dana", "note": "n", "outcome": "compensated", "command": "c"}
     data |= {"worker": "w", "kind": "undo", "within": 1, "deadline": "lease", "seen": "reversed"}
+    data |= {"to": "s", "child": "c", "parent": "p", "app": "a", "handle": str(Handle("r").signed_by(run.owner))}
+    data |= {"undo": True, "failed": True, "has_acted": True, "revision": 1}
     forbidden = [
         cloud_event(payload.TYPE.removeprefix("rollback."), "r", **data)
         for payload in set(events.LEDGER_EVENTS) - {*events.AGENT_EVENTS, events.Confirmation}

@@ -6,6 +6,7 @@ from playwright.sync_api import expect, sync_playwright
 from rollback_ledger import Ledger
 from tests.support.helpdesk import Helpdesk, failing, outcome
 from tests.support.http import HttpRun, ok, secret_of, shipped_box
+from tests.support.notes import Notes
 from tests.support.scenes import conflict, never_seen
 from tests.support.tools import require
 from tests.support.waiting import PATIENCE
@@ -160,3 +161,32 @@ def test_a_conflicts_values_fit_a_phone_and_a_change_that_never_showed_is_waived
     page.get_by_label("Note").fill("Zoe is not in the group.")
     page.locator("button.primary").click()
     expect(page.get_by_role("status")).to_contain_text("Case invite:1 is closed as waived.")
+
+
+def test_going_back_by_keyboard_on_a_phone_and_following_the_tree(server, visit):
+    app, hostile = Notes(), "\"><img src=x onerror=alert(1)>{{7*7}}&to=b#'" + "W" * 120
+    gate = app.hold("child")
+    with Ledger(app.catalog, server.url) as ledger:
+        with ledger.run("r") as run:
+            app.write("kept")
+            run.savepoint(hostile)
+            with ledger.run(hostile, parent=run.handle):
+                app.write("child")
+        page = visit(server, "/run?id=r", viewport={"width": 360, "height": 740})
+        for key in ("j", "j", "Tab", "Enter"):
+            page.keyboard.press(key)
+        expect(page.get_by_role("heading", level=1)).to_have_text(f"Go back to savepoint {hostile}")
+        expect(page.locator(".preview")).to_contain_text(f"Child {hostile}: 1. write")
+        assert (page.locator("main img").count(), page.evaluate("document.documentElement.scrollWidth")) == (0, 360)
+        page.get_by_label("Reason").fill(hostile)
+        for key in ("Tab", "Enter"):
+            page.keyboard.press(key)
+
+        expect(page.locator(".tree .rewind .badge")).to_have_text("rolling back")
+        gate.open()
+        expect(page.locator(".tree .badge")).to_have_text(["applied", "rolled back", "reversed", "rolled back"])
+        expect(page.get_by_role("heading", level=1)).to_have_text("r completed")
+        assert (page.locator("main img").count(), page.evaluate("document.documentElement.scrollWidth")) == (0, 360)
+        page.locator(".tree .child").get_by_role("link").click()
+        expect(page.locator(".heading")).to_contain_text("child of r")
+    assert app.notes == ["kept"]

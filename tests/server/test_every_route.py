@@ -71,12 +71,14 @@ ROUTES = {
     "GET /case": Route(READERS, "?id={run}:1"),
     "GET /runs": Route(READERS, lists_runs=True),
     "GET /run": Route(READERS, "?id={run}"),
+    "GET /rewind": Route(READERS, "?id={run}&to=here"),
     "GET /overview": Route(READERS, lists_runs=True),
     "GET /audit": Route(READERS, lists_runs=True),
     "GET /reference": Route(READERS),
     "POST /case": Route(OPERATORS, form={"case": "{run}:1", "act": "comment", **NOTE}),
     "POST /check": Route(OPERATORS, form={"step": "{run}:2"}),
     "POST /rollback": Route(OPERATORS, form={"run": "{run}"}),
+    "POST /rewind": Route(OPERATORS, form={"run": "{run}", "to": "here"}),
 }
 CALLERS = {f"any-{role}": role for role in Role} | {f"limited-{role}": f"{role}@ours+spare" for role in Role}
 

@@ -2,23 +2,28 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, Query, Request
+from pydantic import Field
 
 from rollback_ledger.casework import Casework
 from rollback_ledger.server.api.parameters import Body, CaughtUp, Operator, Reader, ReaderOrAgent, RunId, StepId, View
 from rollback_ledger.server.comparison import Comparison
 from rollback_ledger.server.listings import RunFilter, RunPage
 from rollback_ledger.server.services import Shared
-from rollback_processors.preview import preview_of
-from rollback_schemas.base import Text
+from rollback_processors.preview import preview_of, preview_of_rewind
+from rollback_schemas.base import Name, Text
+from rollback_schemas.errors import InvalidInput
 from rollback_schemas.limits import split_step_id
 from rollback_schemas.listings import Audit, Entry, PlannedStep
 from rollback_schemas.reports import Report
 
 router = APIRouter(tags=["Runs"])
 
+_TO = "A savepoint of a completed run. Only what came after it is undone."
+
 
 class Rollback(Body):
+    to: Name | None = Field(default=None, description=_TO)
     reason: Text = ""
 
 
@@ -49,18 +54,30 @@ def get_comparison(run_id: RunId, caller: Reader, services: Shared, view: Caught
 
 
 @router.get("/runs/{run_id}/preview")
-def preview_rollback(run_id: RunId, caller: Reader, view: CaughtUp) -> list[PlannedStep]:
-    """What a rollback would do, newest step first. It changes nothing. Roles: viewer, operator."""
-    return view.masked(preview_of(view.tree(run_id), view.apps))
+def preview_rollback(
+    run_id: RunId, caller: Reader, view: CaughtUp, to: Annotated[Name | None, Query(description=_TO)] = None
+) -> list[PlannedStep]:
+    """What a rollback would do, newest step first, children's too. It changes nothing. Roles: viewer, operator."""
+    tree = view.tree(run_id)
+    return view.masked(preview_of(tree, view.apps) if to is None else preview_of_rewind(tree, to, view.apps))
 
 
 @router.post("/runs/{run_id}/rollback", status_code=202)
 def request_rollback(
-    run_id: RunId, caller: Operator, services: Shared, view: View, body: Rollback | None = None
+    request: Request, run_id: RunId, caller: Operator, services: Shared, view: View, body: Rollback | None = None
 ) -> Report:
-    """Begin a rollback, unless the run has already failed. Read the run until it settles. Role: operator."""
+    """Begin a rollback, unless the run has already failed. Read the run until it settles.
+
+    With `to`, the report's `rewinds` gain an entry, whose `status` tells how that part's rollback goes. Role: operator.
+    """
+    if "to" in request.query_params:  # The preview takes it there. Ignoring it would undo the whole run.
+        raise InvalidInput("to: it belongs in the JSON body. Nothing was done.")
     view.require_run(run_id)
-    services.client.rollback(run_id, by=caller.name, reason=body.reason if body else "")
+    body = body or Rollback()
+    if body.to is None:
+        services.client.rollback(run_id, by=caller.name, reason=body.reason)
+    else:
+        services.client.rewind(run_id, body.to, by=caller.name, reason=body.reason)
     return view.report(run_id)
 
 

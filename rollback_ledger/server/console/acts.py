@@ -70,5 +70,16 @@ def roll_back(
     return _done(request, f"Asked for a rollback of {run}.", run_link(run))
 
 
+@router.post("/rewind")
+def rewind(
+    request: Request, session: FormOperator, services: Shared, run: FormText, to: FormText, note: FormText = ""
+) -> Response:
+    """A route of its own, so that a form that has lost its savepoint cannot undo the whole run."""
+    request.state.draft = note = note.replace("\r\n", "\n")
+    session.view.require_run(run)
+    services.client.rewind(run, to, by=session.caller.name, reason=note)
+    return _done(request, f"Asked to take {run} back to {to!r}.", run_link(run))
+
+
 def _done(request: Request, message: str, page: str) -> Response:
     return RedirectResponse(page, 303) if wants_page(request) else JSONResponse({"detail": message, "page": page})

@@ -1,6 +1,7 @@
 """The console's pages. Ids travel in the query, where a browser leaves `/` and `..` alone."""
 
 import time
+from bisect import bisect_left
 from typing import Annotated, Any, NamedTuple, TypeVar
 
 from fastapi import APIRouter, Query, Request
@@ -9,6 +10,7 @@ from starlette.responses import Response
 
 from rollback_ledger.server.api.openapi import openapi_of
 from rollback_ledger.server.comparison import Comparison
+from rollback_ledger.server.console.outline import has_outline, not_covered, rows_around, rows_of
 from rollback_ledger.server.console.rendering import render
 from rollback_ledger.server.console.visitors import Session, Visitor
 from rollback_ledger.server.histories import History
@@ -17,7 +19,7 @@ from rollback_ledger.server.overview import CONFIRM_BOUNDS
 from rollback_ledger.server.services import SOURCE, Services, Shared
 from rollback_processors.core import StepState, evolve
 from rollback_processors.differences import was_never_seen
-from rollback_processors.preview import preview_of
+from rollback_processors.preview import preview_of, preview_of_rewind
 from rollback_processors.storage.lookups import has_runs
 from rollback_processors.views import case_of, waiting_reason
 from rollback_schemas.cases import Case
@@ -36,6 +38,7 @@ _PageNumber = Annotated[int, Query(ge=1)]
 
 _CASES_PER_PAGE = 20
 _STEPS_PER_PAGE = 50
+_ROWS_PER_PAGE = 100
 _ENTRIES_PER_PAGE = 300
 _PATIENCE_SECONDS = 0.5
 _SECONDS_BETWEEN_BLIND_UPDATES = 2
@@ -50,6 +53,8 @@ class StepView(NamedTuple):
     can_retry: bool
     never_seen: bool
     waiting: str | None
+    part: str | None
+    """The rewound part that it lies in."""
 
 
 class Slice(NamedTuple):
@@ -89,7 +94,7 @@ def case(
         session,
         services,
         "case.html",
-        run=history.run,
+        run=session.view.tree(history.run.id).run,
         step=_view(services, history, step),
         entries=entries,
         commands=commands,
@@ -116,22 +121,41 @@ def run(
     session: Visitor,
     services: Shared,
     id: str,
-    steps: _PageNumber = 1,
+    step: int = 0,
+    steps: Annotated[int | None, Query(ge=1)] = None,
+    rows: _PageNumber = 1,
     events: _PageNumber = 1,
     commands: bool = False,
 ) -> Response:
-    history = session.view.history(id)
-    numbers = _slice(sorted(history.run.steps), steps, _STEPS_PER_PAGE)
+    """Without a page of `steps`, it shows the one that has `step`."""
+    tree, history, apps = session.view.tree(id), session.view.history(id), session.view.apps
+    in_order = sorted(history.run.steps)
+    numbers = _slice(in_order, steps or bisect_left(in_order, step) // _STEPS_PER_PAGE + 1, _STEPS_PER_PAGE)
+    outline = list(rows_of(tree, apps)) if has_outline(tree.run) else []
+    shown = _slice(outline, rows, _ROWS_PER_PAGE)
     return _page(
         request,
         session,
         services,
         "run.html",
-        run=history.run,
+        run=tree.run,
+        rows=shown,
+        rows_around=rows_around(outline, (shown.number - 1) * _ROWS_PER_PAGE) if outline else [],
+        not_covered=not_covered(tree, apps),
         steps=numbers._replace(items=[_view(services, history, history.run.steps[n]) for n in numbers.items]),
         entries=_entries(history.timeline, events, commands),
         commands=commands,
-        preview=None if history.run.failed else preview_of(session.view.tree(id), session.view.apps),
+        preview=None if tree.run.failed else preview_of(tree, apps),
+    )
+
+
+@router.get("/rewind")
+def rewind(request: Request, session: Visitor, services: Shared, id: str, to: str) -> Response:
+    to, tree, apps = to.strip(), session.view.tree(id), session.view.apps
+    preview = preview_of_rewind(tree, to, apps)
+    left_alone = not_covered(tree, apps, after=tree.run.parts.savepoints[to].mark.place)
+    return _page(
+        request, session, services, "rewind.html", run=tree.run, to=to, preview=preview, not_covered=left_alone
     )
 
 
@@ -177,6 +201,7 @@ def _view(services: Services, history: History, step: StepState) -> StepView:
         can_retry=would_count(CaseRetried),
         never_seen=was_never_seen(step),
         waiting=waiting_reason(step),
+        part=None if step.rewind is None else run.parts.rewinds[step.rewind].part,
     )
 
 

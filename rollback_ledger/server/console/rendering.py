@@ -14,7 +14,9 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
 from rollback_ledger.server.console.form_keys import send_new_key
+from rollback_ledger.server.console.outline import tally
 from rollback_ledger.server.tokens import Role
+from rollback_processors.outlines import status_of_part
 from rollback_schemas.base import utc
 from rollback_schemas.limits import MAX_TEXT_LENGTH, clip
 from rollback_schemas.reports import printable
@@ -24,6 +26,8 @@ _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]
 _UNITS = ((86_400, "d"), (3_600, "h"), (60, "min"))
 _LONGEST_VALUE = 600
 _LONGEST_SNAPSHOT = 20_000
+_DEEPEST_LEVEL = 10
+"""The stylesheet indents a tree no further, so a deeper row says its level."""
 
 
 def wants_page(request: Request) -> bool:
@@ -35,7 +39,7 @@ def render(request: Request, template: str, status: int = 200, /, **values: obje
 
     def here(**changes: object) -> str:
         """This page with other parameters. `None` drops one."""
-        query = {name: value for name, value in {**request.query_params, **changes}.items() if value}
+        query = {name: value for name, value in {**request.query_params, **changes}.items() if value not in (None, "")}
         return f"{request.scope['path']}?{urlencode(query)}".rstrip("?")
 
     shared = {
@@ -55,8 +59,12 @@ def error_page(request: Request, status: int, detail: str) -> Response:
     return render(request, "error.html", status, title=HTTPStatus(status).phrase, detail=detail, draft=draft)
 
 
-def run_link(run_id: str) -> str:
-    return f"/run?{urlencode({'id': run_id})}"
+def run_link(run_id: str, **query: object) -> str:
+    return f"/run?{urlencode({'id': run_id, **query})}"
+
+
+def rewind_link(run_id: str, savepoint: str) -> str:
+    return f"/rewind?{urlencode({'id': run_id, 'to': savepoint})}"
 
 
 def case_link(case_id: str) -> str:
@@ -105,10 +113,13 @@ _TEMPLATES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.globals.update(longest_note=MAX_TEXT_LENGTH)
+_TEMPLATES.globals.update(
+    longest_note=MAX_TEXT_LENGTH, deepest_level=_DEEPEST_LEVEL, status_of_part=status_of_part, tally=tally
+)
 _TEMPLATES.filters.update(
     run_link=run_link,
     case_link=case_link,
+    rewind_link=rewind_link,
     duration=_duration,
     relative=_relative,
     value=_value,
