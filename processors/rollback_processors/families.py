@@ -10,7 +10,7 @@ from rollback_processors.core import RunState
 from rollback_processors.core.run.family import Child
 from rollback_processors.core.run.parts import Rewind
 from rollback_processors.core.run.state import replace
-from rollback_processors.outlines import child_reports, children_in, status_of_part
+from rollback_processors.outlines import child_reports, children_in, status_of_part, unplaced_children
 from rollback_processors.storage.conditions import Apps
 from rollback_processors.views import report_of, step_report
 from rollback_schemas.base import utc
@@ -82,18 +82,5 @@ def report_of_part(run: RunState, rewind: Rewind, load: Load, apps: Apps = None)
         part=rewind.part,
         children=child_reports(children_in(run, rewind), tree.reports_of_children(apps)),
         not_covered=sorted(each.run_id for each in run.family.nested.values() if parts.covers(rewind, each)),
-        unplaced=list(_unplaced_children(run, rewind, load)),
+        unplaced=list(unplaced_children(run, rewind, load)),
     )
-
-
-def _unplaced_children(run: RunState, rewind: Rewind, load: Load) -> Iterator[str]:
-    """Another process joined while the attempt was open, with a handle from outside it. Its block may have begun it."""
-    for child in run.family.children_after(rewind.since.place) if rewind.attempt is not None else ():
-        is_from_outside = run.parts.is_within(rewind.attempt, child.attempt) and child.rewind is None
-        may_be_its_own = is_from_outside and child.place < rewind.until and not child.placed
-        # One that has failed by itself may have left its changes with a person.
-        if may_be_its_own and tree_of(load(child.id), load).run.status is not RunStatus.ROLLED_BACK:
-            yield (
-                f"the child run {child.id} joined during the attempt, with a handle that was taken outside it. "
-                "Read `run.handle` inside the attempt that the child belongs to."
-            )

@@ -3,18 +3,19 @@
 import logging
 import threading
 from asyncio import CancelledError
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from rollback_producers.attempts import ATTEMPTS, MAY_BELONG_TO, Attempt
 from rollback_producers.errors import LedgerUnavailable, NotRolledBack, Refusal, RunLost
 from rollback_producers.part_reports import once_settled
 from rollback_producers.session import Session
+from rollback_producers.step import ENCLOSING_STEPS
 from rollback_producers.waiting import Waits
 from rollback_schemas.base import Payload, utc
 from rollback_schemas.errors import LimitExceeded
 from rollback_schemas.events import AttemptStarted, RewindStarted, SavepointSet
 from rollback_schemas.handles import Handle
-from rollback_schemas.limits import MAX_ATTEMPT_DEPTH, MAX_MARKS, check_name, clip
+from rollback_schemas.limits import MAX_ATTEMPT_DEPTH, MAX_MARKS, check_name, clip, split_step_id
 from rollback_schemas.questions import ObjectionToRewind, Past, StatusOf
 from rollback_schemas.reports import Report
 from rollback_schemas.summaries import caveats
@@ -24,6 +25,12 @@ if TYPE_CHECKING:
     from rollback_producers.run import Run
 
 logger = logging.getLogger("rollback_ledger")
+
+
+class _Savepoint(NamedTuple):
+    attempts: tuple[Attempt, ...] = ()
+    """Those that it was set in."""
+    last_step: int = 0
 
 
 class Parts:
@@ -36,16 +43,17 @@ class Parts:
         self._run = run
         self._lock = threading.Lock()
         self.last_attempt = 0
+        self._last_step = 0
         self._open: set[Attempt] = set()
-        self._savepoints: dict[str, tuple[Attempt, ...]] = {}
-        """With the attempts that each was set in."""
+        self._savepoints: dict[str, _Savepoint] = {}
+        self._being_set: set[str] = set()
 
     @property
     def has_unfinished_rewind(self) -> bool:
         return bool(self._unfinished)
 
     def take_up(self, past: Past) -> None:
-        self._savepoints = dict.fromkeys(past.savepoints, ())
+        self._savepoints = dict.fromkeys(past.savepoints, _Savepoint())
         self.last_attempt, self.rewinds = past.last_attempt, past.rewinds
 
     def here(self) -> tuple[Attempt, ...]:
@@ -59,6 +67,7 @@ class Parts:
         return Handle(self._run.id, depth, self.attempt_here() or 0, len(self._savepoints), self.rewinds)
 
     def has_savepoint(self, name: str) -> bool:
+        """Whether it is in the log, so that any step from now on comes after it."""
         return name in self._savepoints
 
     def open_within_here(self) -> list[Attempt]:
@@ -75,6 +84,7 @@ class Parts:
         for attempt in MAY_BELONG_TO.get():
             if attempt.parts is self and here == attempt.enclosing[: len(here)]:
                 attempt.strays.append(number)
+        self._last_step = number
         return _innermost(here)
 
     async def enter(self, attempt: Attempt, waits: Waits) -> None:
@@ -120,14 +130,17 @@ class Parts:
         consequence, here = f"The savepoint {check_name(name, 'savepoint name')!r} was not set", self.here()
         self._run.require_open(consequence)
         with self._lock:
-            if name in self._savepoints:
+            if name in self._savepoints or name in self._being_set:
                 raise Refusal(f"{consequence}: run {self._run.id!r} already has one of that name. Each needs its own.")
             if len(self._savepoints) >= MAX_MARKS:
                 raise LimitExceeded(f"{consequence}: a run is limited to {MAX_MARKS:,} savepoints. Split the job.")
-            self._savepoints[name] = here
+            self._being_set.add(name)  # It stays so if the write fails, which may yet have counted.
         for attempt in here:
             attempt.strays_before[name] = len(attempt.strays)
         await self._say(SavepointSet(owner=self._run.owner, name=name, attempt=_innermost(here)), consequence, waits)
+        with self._lock:
+            self._savepoints[name] = _Savepoint(here, self._last_step)
+            self._being_set.remove(name)
 
     async def rollback_to(self, name: str, seconds: float, waits: Waits, cause: str = "") -> Report:
         run = self._run
@@ -138,9 +151,12 @@ class Parts:
         if objection := await self.session.log.ask(ObjectionToRewind(run.id, name, by_its_agent=True), waits):
             is_running = await self.session.log.ask(StatusOf(run.id), waits) is RunStatus.RUNNING
             raise (Refusal if is_running else RunLost)(f"{consequence}: {objection}.")
-        here = self.here()
+        here, savepoint = self.here(), self._savepoints.get(name, _Savepoint())
+        for run_id, number in map(split_step_id, ENCLOSING_STEPS.get()):
+            if run_id == run.id and number > savepoint.last_step:
+                raise Refusal(f"{consequence}: this is called from the action of step {number}, which it would undo.")
         # Set and used within one attempt, it is that attempt's alone.
-        shared = tuple(one for one in here if one in self._savepoints.get(name, ()))
+        shared = tuple(one for one in here if one in savepoint.attempts)
         with self._lock:
             others = [one.number for one in self._open if one not in here and one.enclosing[: len(shared)] == shared]
         if others:

@@ -4,7 +4,7 @@ import inspect
 import logging
 import os
 import threading
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar, Token
 from datetime import datetime
@@ -18,7 +18,7 @@ from rollback_producers.attempts import Attempt
 from rollback_producers.binding import Binding
 from rollback_producers.calls import Call
 from rollback_producers.clock import Duration, to_seconds
-from rollback_producers.errors import LedgerUnavailable, NoActiveRun, Refusal, RunLost
+from rollback_producers.errors import LedgerUnavailable, NoActiveRun, NotRolledBack, Refusal, RunLost
 from rollback_producers.kinship import Joining, note_nested
 from rollback_producers.late_start import LateStart
 from rollback_producers.leases import Lease
@@ -33,7 +33,7 @@ from rollback_schemas.envelope import Event
 from rollback_schemas.errors import InvalidInput, LedgerError, LimitExceeded
 from rollback_schemas.events import RunCompleted, RunFailed, RunPaused, RunResumed, RunStarted
 from rollback_schemas.handles import Handle
-from rollback_schemas.limits import MAX_STEPS
+from rollback_schemas.limits import MAX_STEPS, clip
 from rollback_schemas.questions import PastOf
 from rollback_schemas.reports import Report
 from rollback_schemas.vocabulary import Reversibility
@@ -82,6 +82,8 @@ class Run:
         self._lock = threading.Lock()
         self._last_step = 0
         self.nested_runs = 0
+        self.before_work: Callable[[Waits], Coroutine[Any, Any, None]] | None = None
+        """For an integration: awaited before each step is numbered, and before a handle is given out."""
         self._deferred: list[Call] = []
         self._secrets: set[str] = set()
         """One set for the run, since a secret can turn up again in a later step's arguments or error."""
@@ -171,6 +173,7 @@ class Run:
     def handle(self) -> str:
         """Text for `ledger.run(parent=...)`, in any process. The child belongs to the attempt that this is read in."""
         complete(self.ensure_recorded(self._session.blocking))
+        self._announce_work()
         return str(self.parts.handle_here(self._depth).signed_by(self.owner))
 
     # The methods below are for the catalog and the integrations, and are not part of the public API.
@@ -191,6 +194,10 @@ class Run:
         return handle.run_id == self.id and handle.is_signed_by(self.owner)
 
     def describe(self, error: BaseException) -> str:
+        if isinstance(error, NotRolledBack):
+            # Its whole text tells of verdicts that may change, and that the run's report has anyway.
+            report = error.report
+            return clip(f"NotRolledBack: the {report.part} was not fully undone. {report.failure}")
         return describe(error, self._secrets)
 
     def event(self, data: Payload) -> Event:
@@ -230,22 +237,28 @@ class Run:
     def perform(
         self, action: Action, args: tuple[Any, ...], kwargs: dict[str, Any], call_id: CallId = _NO_CALL_ID
     ) -> Any:
+        self._announce_work()
         return self._call(action, args, kwargs, call_id).perform(self._session.blocking)
 
     async def perform_async(
         self, action: Action, args: tuple[Any, ...], kwargs: dict[str, Any], call_id: CallId = _NO_CALL_ID
     ) -> Any:
+        if self.before_work is not None:
+            await self.before_work(self._session.suspending)
         return await self._call(action, args, kwargs, call_id).perform_async(self._session.suspending)
 
     def defer_action(
         self, action: Action, args: tuple[Any, ...], kwargs: dict[str, Any], call_id: CallId = _NO_CALL_ID
     ) -> None:
+        self._announce_work()
         call = self._call(action, args, kwargs, call_id)
         complete(call.recording.defer(self._session.blocking))
         self._deferred.append(call.for_later())
 
     async def after_the_fact(self, action: Action, kwargs: dict[str, Any], call_id: CallId, waits: Waits) -> Recording:
         """Start a step for a call that someone else has made. The caller records how it ended."""
+        if self.before_work is not None:
+            await self.before_work(waits)
         recording = self._call(action, (), kwargs, call_id).recording
         await recording.after_the_fact(waits)
         return recording
@@ -314,6 +327,10 @@ class Run:
         if refusal is not None:
             raise RunLost(f"Run {self.id!r} was not paused: {refusal}")
         self._close("is paused")
+
+    def _announce_work(self) -> None:
+        if self.before_work is not None:
+            complete(self.before_work(self._session.blocking))
 
     def _start(self) -> RunStarted:
         session = self._session
@@ -401,7 +418,7 @@ class Run:
         self._session.on_failure(self.id)
         try:
             self._lease.resend()
-            await self.say(RunFailed(owner=self._lease.owner, error=describe(error, self._secrets)), waits)
+            await self.say(RunFailed(owner=self._lease.owner, error=self.describe(error)), waits)
         except LedgerError as problem:
             logger.warning("Run %r failed, and will be rolled back when its lease lapses. %s", self.id, problem)
 

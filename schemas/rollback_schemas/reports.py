@@ -111,6 +111,8 @@ class RewindReport(Model):
     attempt: int | None
     cause: str
     status: RunStatus
+    unplaced: list[str] = Field(default_factory=list)
+    """Children that may or may not belong to the part, and still stand."""
 
 
 class Report(Model):

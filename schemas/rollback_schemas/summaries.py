@@ -47,7 +47,8 @@ def lines_of(report: "Report") -> Iterator[str]:
     if len(report.rewinds) > _MOST_LISTED:
         yield f"It has had {len(report.rewinds):,} rewinds. These are the last:"
     for rewind in report.rewinds[-_MOST_LISTED:]:
-        yield f"Its {rewind.part} {_RUN_WORDS[rewind.status]}. {rewind.cause}"
+        yield f"Its {rewind.part} {_words_for(rewind.status, rewind.unplaced)}. {rewind.cause}"
+        yield from _left_standing(rewind.unplaced)
     yield from _body(report)
     yield from caveats(report)
 
@@ -56,9 +57,7 @@ def headline(report: "Report") -> str:
     counts = [f"{count} {status}" for status, count in Counter(step.status for step in report.steps).items()]
     if children := len(report.children):
         counts.append(f"{children} child run{'s' * (children > 1)}")
-    tally, words = ", ".join(counts) or "no steps", _RUN_WORDS[report.status]
-    if report.unplaced and report.status is RunStatus.ROLLED_BACK:
-        words = "may not be fully rolled back"
+    tally, words = ", ".join(counts) or "no steps", _words_for(report.status, report.unplaced)
     if report.part is not None:
         return f"In run {report.run_id}, the {report.part} {words} ({tally})."
     if report.failure is None:
@@ -73,12 +72,20 @@ def caveats(report: "Report") -> Iterator[str]:
     if len(report.not_covered) > _MOST_LISTED:
         least = "at least " * (len(report.not_covered) >= MAX_NESTED_RUNS_NAMED)
         yield f"Not covered: {least}{len(report.not_covered) - _MOST_LISTED:,} more such runs."
-    yield from (f"Left standing: {what}" for what in report.unplaced[:_MOST_LISTED])
+    yield from _left_standing(report.unplaced)
 
 
 def is_yet_to_be_undone(report: "Report", step: "StepReport") -> bool:
     stands = step.status in (StepStatus.APPLIED, StepStatus.IN_DOUBT, StepStatus.STARTED)
     return stands and (step.rewound or (report.status is RunStatus.ROLLING_BACK and report.failure is not None))
+
+
+def _words_for(status: RunStatus, unplaced: list[str]) -> str:
+    return "may not be fully rolled back" if unplaced and status is RunStatus.ROLLED_BACK else _RUN_WORDS[status]
+
+
+def _left_standing(unplaced: list[str]) -> Iterator[str]:
+    return (f"Left standing: {what}" for what in unplaced[:_MOST_LISTED])
 
 
 def _body(report: "Report") -> Iterator[str]:

@@ -346,3 +346,14 @@ def test_an_independent_run_inside_a_failed_attempt_is_warned_of(caplog):
     with MemoryLedger(app.catalog) as ledger, ledger.run() as run, failed_attempt(run), ledger.run("inner"):
         app.write("stands")
     assert "Not covered: run inner" in caplog.text
+
+
+def test_left_uncaught_it_fails_the_run_with_the_original_cause():
+    app = Helpdesk()
+    with MemoryLedger(app.catalog) as ledger:
+        with pytest.raises(NotRolledBack), ledger.run() as run, run.attempt():
+            app.ship_laptop("1 Main St")
+            raise OutOfStock("no laptops")
+        assert (
+            ledger.wait(run.id).failure == "NotRolledBack: the attempt 1 was not fully undone. OutOfStock: no laptops"
+        )

@@ -165,6 +165,7 @@ def test_an_attempt_is_not_clean_while_a_child_of_it_is_not():
         with pytest.raises(NotRolledBack, match="with a handle that was taken outside it"), run.attempt():
             elsewhere(ledger, early, app, "whose?")
             raise OutOfStock
+        assert "Its attempt 2 may not be fully rolled back." in ledger.report(run.id).summary
 
 
 def test_a_bad_handle_gets_a_clear_error_and_starts_nothing(url):

@@ -1,9 +1,11 @@
 import asyncio
+from pathlib import Path
 
 import pytest
 
 from rollback_ledger import EXTERNAL, Catalog, InvalidInput, Ledger, NotRolledBack, Refusal, RunLost
 from rollback_ledger.casework import Casework
+from rollback_ledger.connectors.files import FileActions
 from rollback_ledger.testing import MemoryLedger, VirtualClock
 from rollback_processors.storage import queries
 from tests.support.helpdesk import Helpdesk, failing, outcome
@@ -262,3 +264,42 @@ def test_a_rewound_change_that_comes_back_reopens_a_completed_run():
         app.policies.add("a")
         ledger.advance(60)
         assert (ledger.report(run.id).status, outcome(ledger, run)) == ("needs_human", ["needs_human/drifted"])
+
+
+def test_an_action_cannot_go_back_past_its_own_step():
+    app = Notes()
+
+    @app.catalog.file_state(undo=lambda step: None)
+    def tidy() -> None:
+        run.savepoint("inside")
+        app.write("nested")
+        run.rollback_to("inside")
+        run.rollback_to("outside")
+
+    with MemoryLedger(app.catalog) as ledger, ledger.run() as run:
+        run.savepoint("outside")
+        with pytest.raises(Refusal, match="from the action of step 1, which it would undo"):
+            tidy()
+    assert app.undone == ["nested"]
+
+
+def test_real_files_go_back_to_a_savepoint(sqlite_url):
+    catalog, notes, log = Catalog("files"), Path("notes.txt"), Path("audit.log")
+    files = FileActions(catalog)
+    with Ledger(catalog, sqlite_url) as ledger:
+        with ledger.run() as run:
+            for version in ("one", "two", "three"):
+                files.write(notes, version)
+                files.append_line(log, "the same line")
+                run.savepoint(version)
+            with failed_attempt(run), ledger.run(parent=run.handle):
+                files.delete(notes)
+            run.rollback_to("two")
+            assert (notes.read_text(), len(log.read_text().splitlines())) == ("two", 2)
+            files.write(notes, "four")
+        ledger.rollback(run.id, to="one")
+        assert ledger.wait(run.id, PATIENCE).status == "completed"
+        assert (notes.read_text(), len(log.read_text().splitlines())) == ("one", 1)
+        ledger.rollback(run.id)
+        assert ledger.wait(run.id, PATIENCE).status == "rolled_back"
+    assert not notes.exists() and not log.exists()

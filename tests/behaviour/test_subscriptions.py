@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from rollback_ledger import InvalidInput, LedgerError, Subscription
+from rollback_ledger import InvalidInput, LedgerError, NotRolledBack, Subscription
 from tests.support.inside import log_of
 from tests.support.queue import open_desk
 from tests.support.tools import ROOT, cli
@@ -128,3 +128,16 @@ def test_the_example_keeps_its_ticket_current_across_a_kill(sqlite_url, spawn, t
 def test_a_name_must_suit_a_file_and_a_consumer_group(name):
     with pytest.raises(InvalidInput, match="cannot name a subscription"):
         Subscription(name)
+
+
+def test_a_case_in_a_rewound_part_is_delivered_while_its_run_goes_on(url):
+    with open_desk(url) as desk, desk.ledger.run("hire") as run, Subscription("tickets", url) as changes:
+        with pytest.raises(NotRolledBack), run.attempt():
+            desk.app.ship_laptop("1 Main St")
+            raise LookupError("out of stock")
+        [delivery] = take(changes, 1)
+    assert (delivery.change, delivery.case.id, delivery.case.failure) == (
+        "opened",
+        "hire:1",
+        "LookupError: out of stock",
+    )

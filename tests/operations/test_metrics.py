@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 
-from rollback_ledger import Catalog, InvalidInput, Ledger, LedgerError, LedgerUnavailable
+from rollback_ledger import Catalog, InvalidInput, Ledger, LedgerError, LedgerUnavailable, NotRolledBack
 from rollback_ledger.cli.common import connect
 from rollback_ledger.locations import locate
 from rollback_processors.changes import Change
@@ -263,3 +263,15 @@ with r.Ledger(r.Catalog("a"), {sqlite_url!r}) as ledger, ledger.run():
     assert "prometheus_client" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_a_rewind_in_a_run_that_goes_on_counts_as_pending(sqlite_url):
+    release = threading.Event()
+    slow = {"reverse": lambda step: release.wait(PATIENCE)}
+    with open_desk(sqlite_url, **slow) as desk, Metrics(desk.client.log) as metrics, desk.ledger.run() as run:
+        with pytest.raises(NotRolledBack), run.attempt(timeout=0):
+            desk.app.assign_policy("LT-1")
+            raise LookupError
+        assert until(lambda: Scrape(metrics.render()).total("pending_confirmations")) == 1
+        desk.app.policies.clear()
+        release.set()

@@ -25,6 +25,11 @@ def test_the_readmes_code_prints_what_the_readme_shows():
     assert "ship_laptop" in cli("cases", "list").stdout
 
 
+def test_the_page_on_rewinding_prints_what_it_shows():
+    printed = subprocess.check_output([sys.executable, "-c", blocks("docs/rewinding.md", "python")[0]], text=True)
+    assert printed == blocks("docs/rewinding.md", "text")[0]
+
+
 def test_the_quickstart_ends_with_a_resolved_run():
     Path("agent.py").write_text(blocks("docs/quickstart.md", "python")[0])
     script = "".join(blocks("docs/quickstart.md", "sh")) + "kill %1; wait"

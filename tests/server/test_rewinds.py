@@ -2,10 +2,11 @@
 
 import re
 from contextlib import ExitStack
+from contextvars import Context
 
 import pytest
 
-from rollback_ledger import Ledger
+from rollback_ledger import Ledger, NotRolledBack
 from rollback_ledger.server import histories
 from tests.server.scenes import hire
 from tests.server.test_pages import words
@@ -192,3 +193,17 @@ def test_a_large_tree_is_folded_and_paged_and_says_where_a_page_begins(server, l
     folded = []
     monkeypatch.setattr(histories, "note_order", lambda orders, change: folded.append(change))
     assert (tree(server.browser.get("/run?id=long")), folded) == (tree(first), [])
+
+
+def test_the_tree_tells_of_a_child_that_a_failed_attempt_left_standing(server, ledger, app):
+    def elsewhere(handle):
+        with ledger.run("whose", parent=handle):
+            app.write("stands")
+
+    with ledger.run("job") as run:
+        early = run.handle
+        with pytest.raises(NotRolledBack), run.attempt():
+            Context().run(elsewhere, early)
+            raise LookupError
+    sign_in(server.browser, "dana")
+    assert "Left standing: the child run whose joined" in tree(server.browser.get("/run?id=job"))[0]

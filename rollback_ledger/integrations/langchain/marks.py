@@ -1,23 +1,19 @@
 """Sets a savepoint for a checkpoint, just before the first step or child run that follows from it."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import Context, ContextVar
-from functools import wraps
-from inspect import iscoroutinefunction
-from typing import Any
 
 from langchain_core.runnables import ensure_config
 from langgraph.checkpoint.base.id import uuid6
 
 from rollback_producers.errors import Refusal
 from rollback_producers.run import Run
-from rollback_producers.session import Session
+from rollback_producers.waiting import Waits
 from rollback_schemas.reports import Report, SavepointReport
 
 _PREFIX = "checkpoint:"
-_WAYS_TO_A_STEP = ("perform", "perform_async", "defer_action", "after_the_fact")
 _IS_MARKING: ContextVar[bool] = ContextVar("rollback_ledger_marks_checkpoints", default=False)
 _ATTACHING = threading.Lock()
 
@@ -28,10 +24,10 @@ def marks_in(report: Report) -> list[tuple[str, SavepointReport]]:
 
 
 @contextmanager
-def marking_checkpoints(run: Run, session: Session) -> Iterator[None]:
+def marking_checkpoints(run: Run) -> Iterator[None]:
     with _ATTACHING:
-        if _WAYS_TO_A_STEP[0] not in vars(run):
-            _Marks(run, session).attach()
+        # On the run and not the tool node, since a node or a tool can call declared actions itself.
+        run.before_work = run.before_work or _Marks(run).set_if_due
     token = _IS_MARKING.set(True)
     try:
         yield
@@ -41,30 +37,13 @@ def marking_checkpoints(run: Run, session: Session) -> Iterator[None]:
 
 
 class _Marks:
-    def __init__(self, run: Run, session: Session) -> None:
+    def __init__(self, run: Run) -> None:
         self._run = run
-        self._session = session
         self._lock = threading.Lock()
 
-    def attach(self) -> None:
-        """To the run and not the tool node, since a node or a tool can call declared actions itself."""
-        for holder, name in [*((self._run, way) for way in _WAYS_TO_A_STEP), (self._run.parts, "handle_here")]:
-            setattr(holder, name, self._marking_first(getattr(holder, name)))
-
-    def _marking_first(self, method: Callable[..., Any]) -> Callable[..., Any]:
-        @wraps(method)
-        def marking(*args: Any, **kwargs: Any) -> Any:
-            if (name := self._name_due()) is not None:
-                self._set(name)
-            return method(*args, **kwargs)
-
-        @wraps(method)
-        async def marking_async(*args: Any, **kwargs: Any) -> Any:
-            if (name := self._name_due()) is not None:
-                await self._session.suspending.call(self._set, name, None)
-            return await method(*args, **kwargs)
-
-        return marking_async if iscoroutinefunction(method) else marking
+    async def set_if_due(self, waits: Waits) -> None:
+        if (name := self._name_due()) is not None:
+            await waits.call(self._set, name, None)
 
     def _name_due(self) -> str | None:
         if not _IS_MARKING.get():

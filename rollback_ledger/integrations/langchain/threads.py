@@ -53,7 +53,7 @@ class GraphInvocation(Invocation):
     def as_current(self) -> Iterator[None]:
         with super().as_current(), recording_server_tools(), ExitStack() as stack:
             if self._thread is not None and self._thread.is_saved:
-                stack.enter_context(marking_checkpoints(self.run, self._runtime.session))
+                stack.enter_context(marking_checkpoints(self.run))
             yield
 
     async def begin(self, waits: Waits) -> None:

@@ -16,7 +16,7 @@ from starlette.responses import HTMLResponse, Response
 from rollback_ledger.server.console.form_keys import send_new_key
 from rollback_ledger.server.console.outline import tally
 from rollback_ledger.server.tokens import Role
-from rollback_processors.outlines import status_of_part
+from rollback_processors.outlines import status_of_part, unplaced_children
 from rollback_schemas.base import utc
 from rollback_schemas.limits import MAX_TEXT_LENGTH, clip
 from rollback_schemas.reports import printable
@@ -114,7 +114,11 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
 )
 _TEMPLATES.globals.update(
-    longest_note=MAX_TEXT_LENGTH, deepest_level=_DEEPEST_LEVEL, status_of_part=status_of_part, tally=tally
+    longest_note=MAX_TEXT_LENGTH,
+    deepest_level=_DEEPEST_LEVEL,
+    status_of_part=status_of_part,
+    unplaced_children=unplaced_children,
+    tally=tally,
 )
 _TEMPLATES.filters.update(
     run_link=run_link,
