@@ -82,5 +82,5 @@ def report_of_part(run: RunState, rewind: Rewind, load: Load, apps: Apps = None)
         part=rewind.part,
         children=child_reports(children_in(run, rewind), tree.reports_of_children(apps)),
         not_covered=sorted(each.run_id for each in run.family.nested.values() if parts.covers(rewind, each)),
-        unplaced=list(unplaced_children(run, rewind, load)),
+        unplaced=list(unplaced_children(run, rewind, lambda child: tree_of(load(child.id), load).run.status)),
     )

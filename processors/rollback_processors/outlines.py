@@ -1,6 +1,6 @@
 """What a report says of a run's attempts, savepoints, children and rewinds."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from rollback_processors.core import RunState
@@ -75,13 +75,15 @@ def children_in(run: RunState, rewind: Rewind) -> list[Child]:
     return [child for child in run.family.children_after(rewind.since.place) if run.parts.covers(rewind, child)]
 
 
-def unplaced_children(run: RunState, rewind: Rewind, load: Load) -> Iterator[str]:
+def unplaced_children(
+    run: RunState, rewind: Rewind, status_of: Callable[[Child], RunStatus | None] = lambda child: child.status
+) -> Iterator[str]:
     """Another process joined while the attempt was open, with a handle from outside it. Its block may have begun it."""
     for child in run.family.children_after(rewind.since.place) if rewind.attempt is not None else ():
         is_from_outside = run.parts.is_within(rewind.attempt, child.attempt) and child.rewind is None
         may_be_its_own = is_from_outside and child.place < rewind.until and not child.placed
         # One that has failed by itself may have left its changes with a person.
-        if may_be_its_own and tree_of(load(child.id), load).run.status is not RunStatus.ROLLED_BACK:
+        if may_be_its_own and status_of(child) is not RunStatus.ROLLED_BACK:
             yield (
                 f"the child run {child.id} joined during the attempt, with a handle that was taken outside it. "
                 "Read `run.handle` inside the attempt that the child belongs to."
