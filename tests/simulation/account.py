@@ -30,15 +30,15 @@ def account_of(queries, rebuild, true_time):
     for row in queries.runs(limit=-1):
         account.runs[row.run_id] = str(row.status)
         for change in queries.timeline(row.run_id):
-            time = true_time[change.position]
+            position, time = change.position, true_time[change.position]
             if change.after.status != change.before.status:
                 account.run_statuses.append(Said(time, row.run_id, str(change.after.status)))
             if change.after.phase == "completed":
                 account.completed.add(row.run_id)
             if change.after.failed:
                 account.failed_at.setdefault(row.run_id, time)
-            account.said += [Said(time, f"{row.run_id}:{number}", word) for number, word in _words(change)]
-            account.said += [Said(time, run_id, word) for run_id, word in _words_on_children(change)]
+            account.said += [Said(time, f"{row.run_id}:{number}", word, position) for number, word in _words(change)]
+            account.said += [Said(time, run_id, word, position) for run_id, word in _words_on_children(change)]
     account.open_cases = [case.id for case in open_cases(queries)]
     account.copies["the ledger"] = state_of(queries)
     rebuild()

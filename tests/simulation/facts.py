@@ -74,13 +74,17 @@ class Facts:
         """When a rewind first took it in. Whether it rightly did is a check of its own."""
         return min((said.time for said in self.notes[step_or_child, REWOUND]), default=inf)
 
+    def rewinds_of(self, step_or_child):
+        """Each that took it in, by the position of its event, oldest first."""
+        return [said.position for said in self.notes[step_or_child, REWOUND]]
+
     def doomed_at(self, step_id):
         """From when it is to be undone."""
         return min(self.failed_at(run_of(step_id)), self.rewound_at(step_id))
 
     def are_apart(self, step, other_id):
         """Whether the other is in another run, or outside the part that the step was rewound in."""
-        return run_of(other_id) != step.run or self.rewound_at(step.id) not in (inf, self.rewound_at(other_id))
+        return run_of(other_id) != step.run or self.rewinds_of(step.id)[:1] not in ([], self.rewinds_of(other_id)[:1])
 
     def kin(self, step):
         """The steps of its run on its resource, itself among them, oldest first. Not those rewound before it began."""

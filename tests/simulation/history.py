@@ -48,6 +48,8 @@ class Said(NamedTuple):
     time: float
     step: str
     word: str
+    position: int = 0
+    """Of the event in the log, which tells apart two rewinds of one instant."""
 
 
 RESULT = "has its result"

@@ -3,7 +3,7 @@
 from math import inf
 
 from tests.simulation.facts import GONE
-from tests.simulation.history import GAVE_UP_ON_CHILD, LET_GO, RECALLED, REWOUND, UNDO
+from tests.simulation.history import GAVE_UP_ON_CHILD, LET_GO, RECALLED, UNDO
 from tests.simulation.judge_parts import share_an_order
 
 
@@ -44,22 +44,22 @@ def _steps_that_go_first(facts, step, time):
     for child in _children_after(facts, step.run, facts.place.get(step.id, inf)):
         if share_an_order(facts, step, child):
             yield from _steps_waited_for(facts, child, time)
-    run, rewound_at = step.run, facts.rewound_at(step.id)
+    run, rewinds = step.run, facts.rewinds_of(step.id)
     # A child that fails by itself, or rewinds a part of its own, does not wait for its parent.
-    while rewound_at == inf and facts.notes[run, RECALLED] and not facts.notes[run, LET_GO]:
-        parent, place, rewound_at = facts.truth.children[run].run, facts.joined[run], facts.rewound_at(run)
+    while not rewinds and facts.notes[run, RECALLED] and not facts.notes[run, LET_GO]:
+        parent, place, rewinds = facts.truth.children[run].run, facts.joined[run], facts.rewinds_of(run)
         for newer in facts.steps_of[parent]:
-            if facts.place.get(newer.id, -1) > place and _is_rewound_then(facts, newer.id, rewound_at):
+            if facts.place.get(newer.id, -1) > place and _is_in_the_first(facts, newer.id, rewinds):
                 yield newer
         for child in _children_after(facts, parent, place):
-            if _is_rewound_then(facts, child, rewound_at):
+            if _is_in_the_first(facts, child, rewinds):
                 yield from _steps_waited_for(facts, child, time)
         run = parent
 
 
-def _is_rewound_then(facts, step_or_child, time):
+def _is_in_the_first(facts, step_or_child, rewinds):
     """With no rewind, the whole run is undone."""
-    return time == inf or facts.noted(step_or_child, REWOUND, time, time)
+    return not rewinds or rewinds[0] in facts.rewinds_of(step_or_child)
 
 
 def _children_after(facts, run, place):

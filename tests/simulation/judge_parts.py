@@ -28,12 +28,12 @@ def _is_in_scope(part, place):
 
 def share_an_order(facts, step, other):
     """Whether another step of its run, or a child, was part of the same rollback when the step's undoing began."""
-    began, marks = facts.undoing_began(step.id), [said.time for said in facts.notes[step.id, REWOUND]]
+    began, marks = facts.undoing_began(step.id), facts.notes[step.id, REWOUND]
     # A run that its parent has stopped goes on with its rewinds, while the rest of it waits.
     if not marks or (facts.failed_at(step.run) < began and not facts.notes[step.run, RECALLED]):
         return True
-    latest = max((time for time in marks if time < began), default=marks[0])
-    return facts.noted(other, REWOUND, latest, latest)
+    latest = next((mark for mark in reversed(marks) if mark.time < began), marks[0])
+    return latest.position in facts.rewinds_of(other)
 
 
 def false_assurances(case):
