@@ -30,7 +30,7 @@ _OUTCOMES = """SELECT 'step ' || status FROM steps
     UNION ALL SELECT 'step withdrew for a rival' FROM events WHERE body LIKE '%got to the resource first%'
     UNION ALL SELECT 'undo waited for its turn' FROM events WHERE body LIKE '%"outcome":"postponed"%'
     UNION ALL SELECT 'undo held in an outage' FROM events WHERE body LIKE '%"outcome":"held"%'
-    UNION ALL SELECT 'rewinds' FROM events WHERE body LIKE '%"type":"rollback.rewind.%'
+    UNION ALL SELECT 'rewinds asked for' FROM events WHERE body LIKE '%"type":"rollback.rewind.%'
     UNION ALL SELECT 'child given up' FROM events WHERE body LIKE '%"type":"rollback.child.given-up"%'"""
 
 
