@@ -48,10 +48,8 @@ def tree_of(run: RunState, load: Load, only: Iterable[Child] | None = None) -> T
     for child in family.children_after() if only is None else only:
         its = load(child.id)
         # Anyone with the handle can name any run. It is a child only if it says so too.
-        if its.family.parent is not None and (its.family.parent.run_id, its.family.parent.depth) == (
-            run.id,
-            family.depth,
-        ):
+        parent = its.family.parent
+        if parent is not None and parent.run_id == run.id and parent.depth == family.depth:
             its = (tree := tree_of(its, load)).run
             children[child.id] = tree
             given_up = child.given_up and not its.failed

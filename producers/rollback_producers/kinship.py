@@ -8,7 +8,7 @@ from rollback_producers.session import Session
 from rollback_producers.waiting import Waits
 from rollback_schemas.errors import InvalidInput, LedgerError, LimitExceeded
 from rollback_schemas.events import ChildJoined, RunNested
-from rollback_schemas.handles import NOT_GIVEN_OUT, Handle, read_handle
+from rollback_schemas.handles import NOT_GIVEN_OUT, TOO_DEEP, TOO_MANY, Handle, read_handle
 from rollback_schemas.limits import MAX_NESTED_RUNS_NAMED
 from rollback_schemas.questions import ObjectionToChild
 
@@ -47,7 +47,7 @@ class Joining:
         text = f"Run {self._child_id!r} was not started as a child of {self.handle.run_id!r}: {why}."
         if why == NOT_GIVEN_OUT:
             return Refusal(f"{text} Pass all of `run.handle`, and open the same ledger as the parent.")
-        return RunLost(text) if "parent" in why else LimitExceeded(text)
+        return LimitExceeded(text) if why in (TOO_DEEP, TOO_MANY) else RunLost(text)
 
 
 async def note_nested(outer: "Run", inner_id: str, waits: Waits) -> None:

@@ -6,11 +6,13 @@ from typing import NamedTuple
 from urllib.parse import quote, unquote
 
 from rollback_schemas.errors import InvalidInput
-from rollback_schemas.limits import MAX_NAME_LENGTH
+from rollback_schemas.limits import MAX_ANCESTORS, MAX_CHILDREN, MAX_NAME_LENGTH
 
 PATTERN = r"^rl1\.([0-9a-f]{32})\.([0-9]{1,2})\.([0-9]{1,5})\.([0-9]{1,5})\.([0-9]{1,5})\.([A-Za-z0-9%._~-]+)$"
 LONGEST = 60 + 12 * MAX_NAME_LENGTH
 NOT_GIVEN_OUT = "no run in this ledger gave out that handle"
+TOO_DEEP = f"child runs nest at most {MAX_ANCESTORS} deep"
+TOO_MANY = f"a run is limited to {MAX_CHILDREN:,} children"
 
 _SHAPE = re.compile(PATTERN)
 

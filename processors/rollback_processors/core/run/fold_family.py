@@ -7,7 +7,7 @@ from rollback_processors.core.run.fold_steps import RANKS_BETWEEN_NUMBERS
 from rollback_processors.core.run.state import Refused, RunState, replace
 from rollback_schemas import events
 from rollback_schemas.envelope import Event
-from rollback_schemas.handles import NOT_GIVEN_OUT, Handle, read_handle
+from rollback_schemas.handles import NOT_GIVEN_OUT, TOO_DEEP, TOO_MANY, Handle, read_handle
 from rollback_schemas.limits import MAX_ANCESTORS, MAX_CHILDREN
 from rollback_schemas.vocabulary import RunStatus, known
 
@@ -25,9 +25,9 @@ def objection_to_child(run: RunState, handle: Handle) -> str | None:
     if _rewind_over(run, handle) is not None:
         return "the part of its parent that gave out the handle has been rolled back"
     if handle.depth >= MAX_ANCESTORS:
-        return f"child runs nest at most {MAX_ANCESTORS} deep"
+        return TOO_DEEP
     if len(run.family.children) >= MAX_CHILDREN:
-        return f"a run is limited to {MAX_CHILDREN:,} children"
+        return TOO_MANY
     return None
 
 
