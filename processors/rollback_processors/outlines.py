@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from rollback_processors.core import RunState
-from rollback_processors.core.run.family import Child
-from rollback_processors.core.run.parts import Mark, Rewind
+from rollback_processors.core.run.family import NO_FAMILY, Child
+from rollback_processors.core.run.parts import NO_PARTS, Mark, Rewind
 from rollback_schemas.reports import AttemptReport, ChildReport, Report, RewindReport, SavepointReport
 from rollback_schemas.vocabulary import WHOLE_RUN, RunStatus
 
@@ -13,6 +13,8 @@ from rollback_schemas.vocabulary import WHOLE_RUN, RunStatus
 def outline_of(run: RunState, of_children: Mapping[str, Report]) -> dict[str, Any]:
     """Fields of the run's report."""
     parts, family = run.parts, run.family
+    if parts is NO_PARTS and family is NO_FAMILY:
+        return {}
     attempts = sorted(parts.attempts.values(), key=lambda attempt: attempt.mark.place)
     savepoints = sorted(parts.savepoints.values(), key=lambda savepoint: savepoint.number)
     return {
