@@ -27,6 +27,11 @@ def local_user() -> str:
         return "unknown"
 
 
+def not_settled(run_id: str, status: RunStatus) -> str:
+    """Why a wait has not ended."""
+    return f"A child of run {run_id!r} has not settled" if status.settled else f"Run {run_id!r} is still {status}"
+
+
 class Client:
     def __init__(self, log: Log, author: Author | None = None) -> None:
         self.log = log
@@ -86,10 +91,7 @@ class Client:
 
     def part(self, run_id: str, rewind_id: str, seconds: float = 0) -> Report:
         """The report of a rewound part once it has settled, or as it stands when the time is up."""
-        return complete(self.part_async(run_id, rewind_id, seconds, self._blocking))
-
-    async def part_async(self, run_id: str, rewind_id: str, seconds: float, waits: Waits) -> Report:
-        return await once_settled(self.log, self.author.clock, run_id, rewind_id, seconds, waits)
+        return complete(once_settled(self.log, self.author.clock, run_id, rewind_id, seconds, self._blocking))
 
     def wait(self, run_id: str, timeout: float | None) -> Report:
         return complete(self.wait_async(run_id, timeout, self._blocking))
@@ -100,12 +102,7 @@ class Client:
         while (report := await self._ask(q.ReportOnceSettled(run_id, seconds=seconds), waits)) is None:
             if (seconds := give_up_at - monotonic()) <= 0:
                 status = await self._ask(q.StatusOf(run_id), waits)
-                who = (
-                    f"A child of run {run_id!r} has not settled"
-                    if status.settled
-                    else f"Run {run_id!r} is still {status}"
-                )
-                raise TimeoutError(f"{who} after {timeout:g} s.{self.processor_hint}")
+                raise TimeoutError(f"{not_settled(run_id, status)} after {timeout:g} s.{self.processor_hint}")
         return report
 
     def _can_be_rolled_back(self, run_id: str) -> bool:

@@ -1,6 +1,7 @@
 """Answers questions from a store, as it stands. This is the one place where they are answered, for every transport."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from rollback_processors.audit import audit
@@ -9,7 +10,7 @@ from rollback_processors.core.run.fold_family import objection_to_child
 from rollback_processors.core.run.fold_parts import usable_savepoint
 from rollback_processors.core.run.state import NEVER, Refused
 from rollback_processors.differences import was_never_seen
-from rollback_processors.families import Tree, tree_of
+from rollback_processors.families import Load, Tree, tree_of
 from rollback_processors.preview import preview_of, preview_of_rewind
 from rollback_processors.resources import Resources
 from rollback_processors.storage import Queries
@@ -21,7 +22,7 @@ from rollback_processors.views import case_of
 from rollback_producers.errors import UnknownRun
 from rollback_schemas import questions as q
 from rollback_schemas.envelope import Event
-from rollback_schemas.handles import Handle, read_handle
+from rollback_schemas.handles import read_handle
 from rollback_schemas.limits import MAX_ANCESTORS
 from rollback_schemas.listings import CaseInFull
 from rollback_schemas.vocabulary import Method, RunStatus
@@ -88,9 +89,10 @@ class Answers:
             case q.PreviewOfRewind(run_id, to):
                 return preview_of_rewind(self.tree(run_id), to, apps)
             case q.ObjectionToRewind(run_id, to, by_its_agent):
-                return self._objection_to_rewind(run_id, to, by_its_agent)
+                return self._objection(run_id, partial(_objection_to_rewind, to, by_its_agent), self._state)
             case q.ObjectionToChild(text):
-                return self._objection_to_child(read_handle(text))
+                handle = read_handle(text)
+                return self._objection(handle.run_id, partial(objection_to_child, handle=handle), queries.state)
             case q.RunsOfConversation(app, conversations):
                 return runs_of_conversations(queries, app, conversations)
             case q.CaseKeys(wanted, limit):
@@ -112,26 +114,13 @@ class Answers:
     def tree(self, run_id: str) -> Tree:
         return tree_of(self._state(run_id), self._queries.state)
 
-    def recent(self, run_id: str) -> RunState:
-        """From memory if it is there, which spares folding a long run. It may lack another process's last events."""
-        return self._committed(run_id) or self._queries.state(run_id)
+    def _objection(self, run_id: str, to: Callable[[RunState], str | None], load: Load) -> str | None:
+        """Memory spares folding a long run, but may lack another process's last events.
 
-    def _objection_to_rewind(self, run_id: str, to: str, by_its_agent: bool) -> str | None:
-        def objection(run: RunState) -> str | None:
-            try:
-                usable_savepoint(run, to, by_its_agent=by_its_agent)
-            except Refused as refusal:
-                return str(refusal)
-            return None
-
-        # A wrong yes is put right by the append that follows. A wrong no would be final.
-        return objection(self.recent(run_id)) and objection(self._state(run_id))
-
-    def _objection_to_child(self, handle: Handle) -> str | None:
-        run_id = handle.run_id
-        return objection_to_child(self.recent(run_id), handle) and objection_to_child(
-            self._queries.state(run_id), handle
-        )
+        A wrong yes is put right by the append that follows. A wrong no would be final, so the log has the last word.
+        """
+        in_memory = self._committed(run_id)
+        return None if in_memory is not None and to(in_memory) is None else to(load(run_id))
 
     def _has_finished_ancestors(self, run: RunState) -> bool:
         """Until then, a completed child may be rolled back at any moment."""
@@ -162,6 +151,14 @@ def has_settled(run: RunState) -> bool:
 def awaits_snapshot(run: RunState) -> bool:
     steps = (run.steps[number] for number in run.sets.active)
     return bool(run.sets.in_flight) or any(step.snapshot_due_at not in (None, NEVER) for step in steps)
+
+
+def _objection_to_rewind(to: str, by_its_agent: bool, run: RunState) -> str | None:
+    try:
+        usable_savepoint(run, to, by_its_agent=by_its_agent)
+    except Refused as refusal:
+        return str(refusal)
+    return None
 
 
 def _unknown(run_id: str) -> UnknownRun:

@@ -1,11 +1,11 @@
 """A block whose steps are undone by themselves if it raises (rule 12)."""
 
 import threading
-from contextlib import suppress
 from contextvars import ContextVar, Token
 from types import TracebackType
 from typing import TYPE_CHECKING, Self
 
+from rollback_producers.contexts import put_back
 from rollback_producers.waiting import complete
 
 if TYPE_CHECKING:
@@ -30,8 +30,6 @@ class Attempt:
         self.is_rewound = False
         self.strays: list[int] = []
         """Steps of a function that was bound outside it, and that its block may have started on another thread."""
-        self.strays_before: dict[str, int] = {}
-        """How many of those came before each savepoint that was set in it."""
         self._token: Token[tuple[Attempt, ...]] | None = None
 
     def __enter__(self) -> Self:
@@ -40,7 +38,7 @@ class Attempt:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
-        self._leave_context()
+        put_back(self._token)
         complete(self.parts.leave(self, error, self.parts.session.blocking))
 
     async def __aenter__(self) -> Self:
@@ -49,10 +47,5 @@ class Attempt:
         return self
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
-        self._leave_context()
+        put_back(self._token)
         await self.parts.leave(self, error, self.parts.session.suspending)
-
-    def _leave_context(self) -> None:
-        if self._token is not None:
-            with suppress(ValueError):  # The block was left from another context, as an async generator can be.
-                ATTEMPTS.reset(self._token)

@@ -3,10 +3,9 @@
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from contextvars import ContextVar
-from typing import Any
 
 from rollback_producers.attempts import ATTEMPTS, MAY_BELONG_TO
+from rollback_producers.contexts import holding
 from rollback_producers.parts import Parts
 from rollback_producers.step import CONVERSATION, ENCLOSING_STEPS
 
@@ -23,15 +22,11 @@ class Binding:
     @contextmanager
     def restored(self, *, is_in_its_run: bool) -> Iterator[None]:
         """Where the function is called within its run, that place counts, and not where it was bound."""
-        with ExitStack() as restoring:
-
-            def put(variable: ContextVar[Any], value: object) -> None:
-                restoring.callback(variable.reset, variable.set(value))
-
-            put(ENCLOSING_STEPS, ENCLOSING_STEPS.get() or self._enclosing)
-            put(CONVERSATION, CONVERSATION.get() or self._conversation)
+        with ExitStack() as stack:
+            stack.enter_context(holding(ENCLOSING_STEPS, ENCLOSING_STEPS.get() or self._enclosing))
+            stack.enter_context(holding(CONVERSATION, CONVERSATION.get() or self._conversation))
             if not (is_in_its_run or self._parts.here()):
-                put(ATTEMPTS, self._attempts)
+                stack.enter_context(holding(ATTEMPTS, self._attempts))
                 later = (one for one in self._parts.open_within_here() if one.number > self._last_attempt)
-                put(MAY_BELONG_TO, tuple(one for one in later if one.thread is self._thread))
+                stack.enter_context(holding(MAY_BELONG_TO, tuple(one for one in later if one.thread is self._thread)))
             yield

@@ -135,11 +135,10 @@ class Parts:
             if len(self._savepoints) >= MAX_MARKS:
                 raise LimitExceeded(f"{consequence}: a run is limited to {MAX_MARKS:,} savepoints. Split the job.")
             self._being_set.add(name)  # It stays so if the write fails, which may yet have counted.
-        for attempt in here:
-            attempt.strays_before[name] = len(attempt.strays)
+        savepoint = _Savepoint(here, self._last_step)
         await self._say(SavepointSet(owner=self._run.owner, name=name, attempt=_innermost(here)), consequence, waits)
         with self._lock:
-            self._savepoints[name] = _Savepoint(here, self._last_step)
+            self._savepoints[name] = savepoint
             self._being_set.remove(name)
 
     async def rollback_to(self, name: str, seconds: float, waits: Waits, cause: str = "") -> Report:
@@ -167,7 +166,7 @@ class Parts:
         rewind = RewindStarted(owner=run.owner, to=name, attempt=_innermost(shared), error=clip(cause))
         report = await self._rewind(rewind, seconds, waits)
         if shared:
-            report = _with_strays(report, shared[-1].strays[shared[-1].strays_before[name] :])
+            report = _with_strays(report, [number for number in shared[-1].strays if number > savepoint.last_step])
         if not _is_clean(report):
             raise NotRolledBack(report)
         return report

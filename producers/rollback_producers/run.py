@@ -5,7 +5,7 @@ import logging
 import os
 import threading
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar, Token
 from datetime import datetime
 from functools import wraps
@@ -18,6 +18,7 @@ from rollback_producers.attempts import Attempt
 from rollback_producers.binding import Binding
 from rollback_producers.calls import Call
 from rollback_producers.clock import Duration, to_seconds
+from rollback_producers.contexts import holding, put_back
 from rollback_producers.errors import LedgerUnavailable, NoActiveRun, NotRolledBack, Refusal, RunLost
 from rollback_producers.kinship import Joining, note_nested
 from rollback_producers.late_start import LateStart
@@ -102,7 +103,7 @@ class Run:
         try:
             complete(self.end(error, self._session.blocking))
         finally:
-            self._leave_context()
+            put_back(self._token)
 
     async def __aenter__(self) -> Self:
         await self.begin(self._session.suspending)
@@ -113,7 +114,7 @@ class Run:
         try:
             await self.end(error, self._session.suspending)
         finally:
-            self._leave_context()
+            put_back(self._token)
 
     def bind(self, function: Callable[P, T]) -> Callable[P, T]:
         """Return `function` such that the actions it calls belong to this run, on whatever thread it runs."""
@@ -431,16 +432,7 @@ class Run:
             self._closed = why
             self._session.leases.release(self._lease)
 
-    def _leave_context(self) -> None:
-        if self._token is not None:
-            with suppress(ValueError):  # The block was left from another context, as an async generator can be.
-                CURRENT_RUN.reset(self._token)
-
     @contextmanager
     def _as_current(self, binding: Binding) -> Iterator[None]:
-        with binding.restored(is_in_its_run=CURRENT_RUN.get() is self):
-            token = CURRENT_RUN.set(self)
-            try:
-                yield
-            finally:
-                CURRENT_RUN.reset(token)
+        with binding.restored(is_in_its_run=CURRENT_RUN.get() is self), holding(CURRENT_RUN, self):
+            yield

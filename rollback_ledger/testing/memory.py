@@ -10,6 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from rollback_ledger.client import not_settled
 from rollback_ledger.ledger import Ledger
 from rollback_ledger.locations import Location
 from rollback_ledger.runtime import Runtime
@@ -85,12 +86,7 @@ class MemoryLedger(Ledger):
         self._work(seconds, until=lambda: self._has_settled(id))
         report = self.report(id)
         if not (report.status.settled and (not report.children or self._has_settled(id))):
-            who = (
-                f"A child of run {id!r} has not settled"
-                if report.status.settled
-                else f"Run {id!r} is still {report.status}"
-            )
-            raise TimeoutError(f"{who} after {seconds:g} s on the virtual clock.")
+            raise TimeoutError(f"{not_settled(id, report.status)} after {seconds:g} s on the virtual clock.")
         return report
 
     async def wait_async(self, id: str, timeout: Duration | None = None) -> Report:

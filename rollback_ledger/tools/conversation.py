@@ -2,11 +2,12 @@
 
 import logging
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 from rollback_ledger.tools.calls import fit_name
 from rollback_ledger.tools.notices import UNREADABLE, News, has_undone
 from rollback_ledger.tools.summary import family_of
+from rollback_producers.contexts import holding
 from rollback_producers.session import Session
 from rollback_producers.step import CONVERSATION
 from rollback_producers.waiting import Waits
@@ -52,12 +53,8 @@ class Conversation:
         key = self._callers_key or self.key or CONVERSATION.get() or key_of_call
         if key is not None and key == key_of_call:
             self.include([key])
-        token = CONVERSATION.set(key)
-        try:
+        with holding(CONVERSATION, key):
             yield
-        finally:
-            with suppress(ValueError):  # The block was left from another context, as an async generator can be.
-                CONVERSATION.reset(token)
 
     async def notice(self, waits: Waits) -> str | None:
         try:

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from functools import partial
 from inspect import iscoroutinefunction
@@ -16,6 +16,7 @@ from rollback_ledger.tools.held import CallByName, lend_tools
 from rollback_ledger.tools.model_savepoints import Answer, Answers, Calls, ModelSavepoints
 from rollback_ledger.tools.recorder import Attempt, Recorder
 from rollback_producers.clock import Duration, to_seconds
+from rollback_producers.contexts import holding
 from rollback_producers.errors import NoActiveRun, Refusal
 from rollback_producers.recording import CallId
 from rollback_producers.run import CURRENT_RUN, REWIND_SECONDS, Run
@@ -188,14 +189,8 @@ class Invocation:
 
     @contextmanager
     def as_current(self) -> Iterator[None]:
-        run_token, token = CURRENT_RUN.set(self.run), CURRENT_INVOCATION.set(self)
-        try:
-            with self.conversation.recording():
-                yield
-        finally:
-            with suppress(ValueError):  # The block was left from another context, as an async generator can be.
-                CURRENT_INVOCATION.reset(token)
-                CURRENT_RUN.reset(run_token)
+        with holding(CURRENT_RUN, self.run), holding(CURRENT_INVOCATION, self), self.conversation.recording():
+            yield
 
     def leave_context(self) -> None:
         """For a generator, so that what its reader does between items is no part of this run."""

@@ -1,8 +1,7 @@
 """What came after a savepoint, cut from the report of the whole run."""
 
-from rollback_ledger.tools.summary import GONE
 from rollback_schemas.reports import Report, SavepointReport
-from rollback_schemas.vocabulary import WHOLE_RUN, RunStatus, StepStatus
+from rollback_schemas.vocabulary import GONE, WHOLE_RUN, RunStatus, StepStatus
 
 _CLOSED = (StepStatus.COMPENSATED, StepStatus.WAIVED)
 _WORST_FIRST = (RunStatus.ROLLING_BACK, RunStatus.NEEDS_HUMAN, RunStatus.RESOLVED, RunStatus.ROLLED_BACK)

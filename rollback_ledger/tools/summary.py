@@ -9,9 +9,6 @@ from rollback_schemas.reports import ChildReport, Report, StepReport, printable
 from rollback_schemas.summaries import caveats, headline, is_yet_to_be_undone
 from rollback_schemas.vocabulary import Reversibility, RunStatus, StepStatus
 
-GONE = (StepStatus.REVERSED, StepStatus.UNCHANGED, StepStatus.NOT_APPLIED)
-"""The statuses of a step that has left nothing behind."""
-
 STEPS_PER_GROUP = 20
 _LONGEST_LINE = 400
 

@@ -25,6 +25,7 @@ Seconds = Annotated[float, Meta(ge=0, le=MAX_SECONDS)]
 CASES_PER_QUESTION = 200
 RUNS_PER_QUESTION = 256
 CONVERSATIONS_PER_QUESTION = 1_000
+RUNS_PER_CONVERSATION = 1_000
 
 
 class Question(Struct, Generic[Answer], frozen=True, tag=True, tag_field="ask", forbid_unknown_fields=True):
@@ -108,7 +109,7 @@ class PausedRuns(Question[list[str]], frozen=True):
 
 
 class RunsOfConversation(Question[list[ConversationRun]], frozen=True):
-    """The newest 1,000 runs that have a step made in any of these, oldest first."""
+    """The newest `RUNS_PER_CONVERSATION` runs that have a step made in any of these, oldest first."""
 
     app: str
     conversations: Annotated[list[str], Meta(max_length=CONVERSATIONS_PER_QUESTION)]

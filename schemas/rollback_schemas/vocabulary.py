@@ -74,6 +74,10 @@ class StepStatus(StrEnum):
     WAIVED = "waived"
 
 
+GONE = frozenset({StepStatus.REVERSED, StepStatus.UNCHANGED, StepStatus.NOT_APPLIED})
+"""The statuses of a step that has left nothing behind."""
+
+
 class CaseReason(StrEnum):
     IRREVERSIBLE = "irreversible"
     UNCONFIRMED = "unconfirmed"

@@ -5,10 +5,9 @@ import json
 from rollback_processors.core import StepState
 from rollback_processors.storage import event_rows
 from rollback_processors.storage.queries import Queries
-from rollback_schemas.questions import ConversationRun
+from rollback_schemas.questions import RUNS_PER_CONVERSATION, ConversationRun
 from rollback_schemas.vocabulary import RunStatus
 
-_RUNS_OF_A_CONVERSATION = 1_000
 _NOTHING_UNDONE = (RunStatus.RUNNING, RunStatus.PAUSED, RunStatus.COMPLETED)
 
 
@@ -36,6 +35,6 @@ def runs_of_conversations(queries: Queries, app: str, conversations: list[str]) 
     return [
         ConversationRun(run_id, RunStatus(status), bool(is_divided) or status not in _NOTHING_UNDONE)
         for run_id, status, is_divided in reversed(
-            queries.select(query, app, json.dumps(conversations), _RUNS_OF_A_CONVERSATION)
+            queries.select(query, app, json.dumps(conversations), RUNS_PER_CONVERSATION)
         )
     ]

@@ -10,15 +10,13 @@ from rollback_ledger.ledger import Ledger
 from rollback_ledger.tools.calls import fit_name
 from rollback_ledger.tools.conversation import Conversation
 from rollback_ledger.tools.parts import part_after
-from rollback_ledger.tools.summary import GONE, family_of
+from rollback_ledger.tools.summary import family_of
 from rollback_producers.errors import NotRolledBack, Refusal
 from rollback_producers.run import CURRENT_RUN, Run
 from rollback_producers.waiting import complete
-from rollback_schemas.questions import PausedRuns
+from rollback_schemas.questions import RUNS_PER_CONVERSATION, PausedRuns
 from rollback_schemas.reports import Report, SavepointReport
-from rollback_schemas.vocabulary import WHOLE_RUN, RunStatus
-
-_RUNS_FOUND = 1_000
+from rollback_schemas.vocabulary import GONE, WHOLE_RUN, RunStatus
 
 
 class _Part(NamedTuple):
@@ -43,8 +41,10 @@ class GoingBack:
     def to(self, history: History) -> list[Report]:
         checkpoint, time = history.start, history.time
         runs = [self._ledger.report(run.run_id) for run in reversed(complete(self._conversation.runs(self._waits)))]
-        if len(runs) == _RUNS_FOUND and runs[-1].started_at > time:
-            raise Refusal(f"Nothing was undone: more than {_RUNS_FOUND:,} runs may have followed that checkpoint.")
+        if len(runs) == RUNS_PER_CONVERSATION and runs[-1].started_at > time:
+            raise Refusal(
+                f"Nothing was undone: more than {RUNS_PER_CONVERSATION:,} runs may have followed that checkpoint."
+            )
         parts = [part for run in runs if (part := self._part_of(run, checkpoint)) is not None]
         reports: list[Report] = []
         for part in parts:

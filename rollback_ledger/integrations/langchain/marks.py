@@ -1,13 +1,13 @@
 """Sets a savepoint for a checkpoint, just before the first step or child run that follows from it."""
 
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from contextvars import Context, ContextVar
 
 from langchain_core.runnables import ensure_config
 from langgraph.checkpoint.base.id import uuid6
 
+from rollback_producers.contexts import holding
 from rollback_producers.errors import Refusal
 from rollback_producers.run import Run
 from rollback_producers.waiting import Waits
@@ -23,17 +23,11 @@ def marks_in(report: Report) -> list[tuple[str, SavepointReport]]:
     return [(one.name.split(":")[1], one) for one in report.savepoints if one.name.startswith(_PREFIX)]
 
 
-@contextmanager
-def marking_checkpoints(run: Run) -> Iterator[None]:
+def marking_checkpoints(run: Run) -> AbstractContextManager[None]:
     with _ATTACHING:
         # On the run and not the tool node, since a node or a tool can call declared actions itself.
         run.before_work = run.before_work or _Marks(run).set_if_due
-    token = _IS_MARKING.set(True)
-    try:
-        yield
-    finally:
-        with suppress(ValueError):  # The block was left from another context, as an async generator can be.
-            _IS_MARKING.reset(token)
+    return holding(_IS_MARKING, True)
 
 
 class _Marks:

@@ -4,7 +4,7 @@ So four methods of `BaseChatModel` are wrapped. Outside an invocation's nodes th
 """
 
 from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import aclosing, contextmanager
+from contextlib import AbstractContextManager, aclosing
 from contextvars import ContextVar
 from functools import cache, wraps
 from typing import Any
@@ -15,18 +15,14 @@ from langchain_core.messages import BaseMessage
 from rollback_ledger.integrations.langchain.notices import has_notice, with_notice
 from rollback_ledger.integrations.langchain.threads import GraphInvocation
 from rollback_ledger.tools.invocation import CURRENT_INVOCATION, Invocation
+from rollback_producers.contexts import holding
 
 _SEEN_TO: ContextVar[Invocation | None] = ContextVar("rollback_ledger_notice_seen_to", default=None)
 
 
-@contextmanager
-def leaving_models_alone() -> Iterator[None]:
+def leaving_models_alone() -> AbstractContextManager[None]:
     """For the middleware, which tells its model itself, and for a tool, whose model has no part in the conversation."""
-    token = _SEEN_TO.set(CURRENT_INVOCATION.get())
-    try:
-        yield
-    finally:
-        _SEEN_TO.reset(token)
+    return holding(_SEEN_TO, CURRENT_INVOCATION.get())
 
 
 @cache

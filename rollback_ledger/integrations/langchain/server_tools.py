@@ -1,7 +1,6 @@
 """Records the tools that a model's provider ran. They pass no tool node, and show only in the model's message."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any
 
@@ -13,6 +12,7 @@ from langchain_core.tracers.context import register_configure_hook
 from rollback_ledger.tools import provider_calls
 from rollback_ledger.tools.calls import MadeCall, from_text
 from rollback_ledger.tools.invocation import CURRENT_INVOCATION
+from rollback_producers.contexts import holding
 
 
 class _ServerToolRecorder(BaseCallbackHandler):
@@ -36,14 +36,8 @@ _ACTIVE: ContextVar[BaseCallbackHandler | None] = ContextVar("rollback_ledger_se
 register_configure_hook(_ACTIVE, inheritable=True)
 
 
-@contextmanager
-def recording_server_tools() -> Iterator[None]:
-    token = _ACTIVE.set(_RECORDER)
-    try:
-        yield
-    finally:
-        with suppress(ValueError):  # The block was left from another context, as an async generator can be.
-            _ACTIVE.reset(token)
+def recording_server_tools() -> AbstractContextManager[None]:
+    return holding(_ACTIVE, _RECORDER)
 
 
 def _calls_in(message: BaseMessage) -> list[MadeCall]:

@@ -50,11 +50,11 @@ async def append_all(events: list[Event | Refused], caller: Caller, services: Se
     if caller.apps is not None:
         started = {event.subject for event in events if isinstance(event, Event) and type(event.data) is not RunStarted}
         await services.run_apps.learn(started, services.waits)
-    turned_away = [await refusal_by_handle(event, services) if isinstance(event, Event) else event for event in events]
-    sent = [
-        refused or _append(event, caller, services) if isinstance(event, Event) else event
-        for event, refused in zip(events, turned_away, strict=True)
+    # Checked first, so that no wait comes between the appends.
+    checked = [
+        (await refusal_by_handle(each, services) or each) if isinstance(each, Event) else each for each in events
     ]
+    sent = [_append(each, caller, services) if isinstance(each, Event) else each for each in checked]
     # The last first, since the others are then done too.
     for outcome in reversed(sent):
         if isinstance(outcome, Future) and not outcome.done():

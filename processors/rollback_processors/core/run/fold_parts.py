@@ -1,21 +1,14 @@
 """How a run is divided into parts, and how a rewind marks what the rules are then to undo (rule 12)."""
 
-from typing import NamedTuple
-
 from rollback_processors.core.run.fold_runs import require_running
 from rollback_processors.core.run.parts import Attempt, Rewind, Savepoint
-from rollback_processors.core.run.state import GONE, Refused, RunState, replace
+from rollback_processors.core.run.state import Refused, RunState, replace
 from rollback_schemas import events
 from rollback_schemas.envelope import Event
 from rollback_schemas.limits import MAX_ATTEMPT_DEPTH, MAX_MARKS
-from rollback_schemas.vocabulary import WHOLE_RUN, RunStatus, StepStatus
+from rollback_schemas.vocabulary import GONE, WHOLE_RUN, RunStatus, StepStatus
 
 _NAMES_LISTED = 10
-
-
-class _Spot(NamedTuple):
-    place: int
-    attempt: int | None
 
 
 def attempt_started(run: RunState, data: events.AttemptStarted, event: Event, at: float) -> RunState:
@@ -126,7 +119,7 @@ def _past_savepoints(run: RunState, rewind: Rewind) -> RunState:
         first -= 1
     kept = []
     for savepoint in (parts.savepoints[name] for name in parts.usable[first:]):
-        if parts.covers(rewind, _Spot(savepoint.mark.place, savepoint.attempt)):
+        if parts.covers(rewind, savepoint):
             savepoints = savepoints.set(savepoint.name, replace(savepoint, passed_by=rewind.number))
         else:
             kept.append(savepoint.name)

@@ -33,6 +33,10 @@ class Savepoint(Struct, frozen=True, gc=False):
     passed_by: int | None = None
     """The rewind that went back past it."""
 
+    @property
+    def place(self) -> int:
+        return self.mark.place
+
 
 class Rewind(Struct, frozen=True, gc=False):
     number: int

@@ -33,7 +33,6 @@ from rollback_schemas.vocabulary import (
 
 AWAITING_VERDICT = frozenset({StepStatus.STARTED, StepStatus.APPLIED, StepStatus.IN_DOUBT, StepStatus.REVERSING})
 ANSWERED = frozenset({StepStatus.COMPENSATED, StepStatus.WAIVED})
-GONE = frozenset({StepStatus.REVERSED, StepStatus.UNCHANGED, StepStatus.NOT_APPLIED})
 
 
 class Refused(Exception):
