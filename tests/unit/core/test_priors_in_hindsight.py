@@ -1,4 +1,4 @@
-"""An agent that did not check its prior read, in a run with rewinds."""
+"""A prior read that is in doubt because of an earlier step, which a rewind may have left."""
 
 import pytest
 
@@ -37,3 +37,13 @@ def test_it_may_not_rely_on_a_step_outside_the_part():
     act(story, "move", 2)
     story.when(events.RewindStarted(owner="agent", to="renamed"))
     assert "Step run:1 had written" in doubt_about_step_2(story)
+
+
+def test_the_same_holds_for_a_read_that_the_agent_checked_before_that_rewind():
+    story = Story()
+    story.when(events.AttemptStarted(owner="agent", attempt=1))
+    act(story, "rename", 1, attempt=1)
+    act(story, "move", 2, prior_checked=True, prior_doubt="own_run", prior_relies_on=(1,))
+    story.when(events.RewindStarted(owner="agent", attempt=1))
+    assert story.undo(1, "conflict") == ["conflict 1"]
+    assert story.fail() == ["unconfirmed 2"]

@@ -6,7 +6,8 @@ A rewind may leave those steps out, so the read names the ones that it relies on
 
 from collections.abc import Sequence
 
-from rollback_processors.core.run.state import AWAITING_VERDICT, RunState, StepState
+from rollback_processors.core.run.state import RunState, StepState
+from rollback_processors.core.run.undoing import undo_follows
 from rollback_schemas.limits import split_step_id, step_id
 from rollback_schemas.resources import Prior, PriorRead, Write
 from rollback_schemas.snapshots import alike
@@ -71,21 +72,12 @@ def doubt_in_hindsight(run: RunState, step: StepState, recent: Sequence[Write]) 
     as_read = Prior(intent.prior, (intent.before,) if step.method is Method.SNAPSHOT else ())
     read = PriorRead(as_read, run.id, intent.action, intent.args, frozenset(intent.args), intent.ignore)
     recent = [
-        write._replace(is_rewound=not _undo_follows(run, step, _number(write))) if write.run_id == run.id else write
+        write._replace(is_rewound=not undo_follows(run, step, _number(write))) if write.run_id == run.id else write
         for write in recent
     ]
     prior = prior_from_record(read, recent)
     was_corrected = prior.before != as_read.before and (prior.doubt is not None or intent.prior == Seen.APPLIED)
     return prior.cause or _cause(recent[-1]) if was_corrected or not prior.usable else None
-
-
-def _undo_follows(run: RunState, step: StepState, number: int) -> bool:
-    """An earlier rewind may have been at that step already, and left it with a person."""
-    earlier = run.steps.get(number)
-    is_untouched = (
-        earlier is None or earlier.rewind is None or (earlier.status in AWAITING_VERDICT and not earlier.calls)
-    )
-    return is_untouched and run.undoes_together(step, number)
 
 
 def _is_own(read: PriorRead, write: Write) -> bool:

@@ -13,7 +13,7 @@ from rollback_processors.core.run.phases import (
     Starting,
     WaitingForTurn,
 )
-from rollback_processors.core.run.state import NEVER, RunState, StepState
+from rollback_processors.core.run.state import AWAITING_VERDICT, NEVER, RunState, StepState
 from rollback_schemas.base import Payload
 from rollback_schemas.events import CommandIssued, Verdict
 from rollback_schemas.limits import clip
@@ -66,13 +66,23 @@ def verdict_from_part(run: RunState, step: StepState) -> Verdict | None:
     if step.calls:
         return None
     for number in step.intent.prior_relies_on or ():
-        if not run.undoes_together(step, number):
+        if not undo_follows(run, step, number):
             detail = (
                 f"{UNSURE_PRIOR} Step {number} had written to the same resource less than `settle` before, and is not "
                 "undone with it. A retry can work once that step is being rolled back too."
             )
             return hand_over(step, CaseReason.UNCONFIRMED, detail)
     return None
+
+
+def undo_follows(run: RunState, step: StepState, number: int) -> bool:
+    """Whether that earlier step is undone after `step`. A rewind may have left it with a person already."""
+    earlier = run.steps.get(number)
+    if earlier is not None and earlier.rewind is not None:
+        is_to_come = earlier.status in AWAITING_VERDICT or number in run.sets.blocked
+        if earlier.calls or not is_to_come:
+            return False
+    return run.undoes_together(step, number)
 
 
 def next_for_undo(step: StepState, now: float) -> Next:
