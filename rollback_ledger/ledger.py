@@ -3,7 +3,7 @@
 import asyncio
 import os
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Self
 
 from rollback_ledger.locations import locate
@@ -17,6 +17,7 @@ from rollback_producers.waiting import complete
 from rollback_schemas.cases import Case
 from rollback_schemas.errors import InvalidInput
 from rollback_schemas.handles import read_handle
+from rollback_schemas.labels import check_labels
 from rollback_schemas.limits import check_name
 from rollback_schemas.reports import Report
 
@@ -87,17 +88,28 @@ class Ledger:
     async def __aexit__(self, *exception: object) -> None:
         await asyncio.to_thread(self.__exit__)
 
-    def run(self, id: str | None = None, *, timeout: Duration | None = None, parent: str | None = None) -> Run:
+    def run(
+        self,
+        id: str | None = None,
+        *,
+        timeout: Duration | None = None,
+        parent: str | None = None,
+        labels: Mapping[str, str] | None = None,
+    ) -> Run:
         """A new run, for `with` or `async with`. An id that was used before is refused.
 
-        With the `handle` of another run as `parent`, it counts as one step of that run.
+        With the `handle` of another run as `parent`, it counts as one step of that run, and has its `labels` too.
         """
         session = self._runtime.session
         # Ids that sort by time keep the log's index compact.
         run_id = f"{int(session.author.clock.now() * 1000):011x}-{os.urandom(6).hex()}" if id is None else id
         seconds = None if timeout is None else to_seconds(timeout, "timeout")
         return Run(
-            session, check_name(run_id, "run id"), seconds, parent=None if parent is None else read_handle(parent)
+            session,
+            check_name(run_id, "run id"),
+            seconds,
+            parent=None if parent is None else read_handle(parent),
+            labels=None if labels is None else check_labels(labels),
         )
 
     def resume(self, id: str) -> Run:

@@ -79,6 +79,10 @@ channels:
         $ref: '#/components/messages/ImportStarted'
       ImportFinished:
         $ref: '#/components/messages/ImportFinished'
+      BulkListed:
+        $ref: '#/components/messages/BulkListed'
+      BulkRequested:
+        $ref: '#/components/messages/BulkRequested'
       RunExpired:
         $ref: '#/components/messages/RunExpired'
       StepAbandoned:
@@ -99,6 +103,8 @@ channels:
         $ref: '#/components/messages/ChildGivenUp'
       ParentNotified:
         $ref: '#/components/messages/ParentNotified'
+      BulkAdvanced:
+        $ref: '#/components/messages/BulkAdvanced'
       RunRecalled:
         $ref: '#/components/messages/RunRecalled'
       ChildReported:
@@ -196,6 +202,8 @@ operations:
     - $ref: '#/channels/events/messages/CaseRetried'
     - $ref: '#/channels/events/messages/ImportStarted'
     - $ref: '#/channels/events/messages/ImportFinished'
+    - $ref: '#/channels/events/messages/BulkListed'
+    - $ref: '#/channels/events/messages/BulkRequested'
   receiveConfirmations:
     action: receive
     channel:
@@ -217,6 +225,7 @@ operations:
     - $ref: '#/channels/events/messages/ChildRecalled'
     - $ref: '#/channels/events/messages/ChildGivenUp'
     - $ref: '#/channels/events/messages/ParentNotified'
+    - $ref: '#/channels/events/messages/BulkAdvanced'
   sendRelayedEvents:
     action: send
     channel:
@@ -614,6 +623,30 @@ components:
           key:
             type: string
             description: The run id, which is also the event's `subject`.
+    BulkListed:
+      name: rollback.bulk.listed
+      summary: Some of the runs that a bulk rollback is to undo. Nothing happens until it is requested.
+      payload:
+        schemaFormat: application/schema+json;version=draft-07
+        schema:
+          $ref: ./json/rollback.bulk.listed.json
+      bindings:
+        kafka:
+          key:
+            type: string
+            description: The run id, which is also the event's `subject`.
+    BulkRequested:
+      name: rollback.bulk.requested
+      summary: Someone wants the listed runs rolled back. It counts only if all of its lists have come.
+      payload:
+        schemaFormat: application/schema+json;version=draft-07
+        schema:
+          $ref: ./json/rollback.bulk.requested.json
+      bindings:
+        kafka:
+          key:
+            type: string
+            description: The run id, which is also the event's `subject`.
     RunExpired:
       name: rollback.run.expired
       summary: The run failed because a deadline passed.
@@ -729,6 +762,18 @@ components:
         schemaFormat: application/schema+json;version=draft-07
         schema:
           $ref: ./json/rollback.parent.notified.json
+      bindings:
+        kafka:
+          key:
+            type: string
+            description: The run id, which is also the event's `subject`.
+    BulkAdvanced:
+      name: rollback.bulk.advanced
+      summary: The request is relayed to the runs of one more list.
+      payload:
+        schemaFormat: application/schema+json;version=draft-07
+        schema:
+          $ref: ./json/rollback.bulk.advanced.json
       bindings:
         kafka:
           key:

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from rollback_processors.audit import audit
+from rollback_processors.bulk.answers import answer_about_bulk
 from rollback_processors.core import RunState
 from rollback_processors.core.run.fold_family import objection_to_child
 from rollback_processors.core.run.fold_parts import usable_savepoint
@@ -20,6 +21,7 @@ from rollback_processors.storage.lookups import runs_of_conversations
 from rollback_processors.timeline import timeline_of
 from rollback_processors.views import case_of
 from rollback_producers.errors import UnknownRun
+from rollback_schemas import bulk
 from rollback_schemas import questions as q
 from rollback_schemas.envelope import Event
 from rollback_schemas.handles import read_handle
@@ -85,9 +87,9 @@ class Answers:
                 self.status(run_id)
                 return timeline_of(queries.timeline(run_id))
             case q.PreviewOf(run_id):
-                return preview_of(self.tree(run_id), apps)
+                return preview_of(self.tree(run_id), queries, apps)
             case q.PreviewOfRewind(run_id, to):
-                return preview_of_rewind(self.tree(run_id), to, apps)
+                return preview_of_rewind(self.tree(run_id), to, queries, apps)
             case q.ObjectionToRewind(run_id, to, by_its_agent):
                 return self._objection(run_id, partial(_objection_to_rewind, to, by_its_agent), self._state)
             case q.ObjectionToChild(text):
@@ -103,6 +105,8 @@ class Answers:
                 return _case_in_full(self._state(run_id), number)
             case q.AuditOf(app, runs):
                 return audit(queries, app=app, runs=runs)
+        if isinstance(question, bulk.QUESTIONS):
+            return answer_about_bulk(question, queries, partial(self.to, apps=apps), apps)
         raise TypeError(f"A store cannot answer {type(question).__name__}.")
 
     def status(self, run_id: str) -> RunStatus:

@@ -10,6 +10,7 @@ from rollback_processors.core.run.state import AWAITING_VERDICT, replace
 from rollback_processors.core.run.undoing import verdict_from_part, verdict_from_record
 from rollback_processors.families import Tree
 from rollback_processors.outlines import children_in
+from rollback_processors.storage import Queries
 from rollback_processors.storage.conditions import Apps
 from rollback_producers.errors import Refusal
 from rollback_schemas.envelope import wrap
@@ -19,26 +20,28 @@ from rollback_schemas.listings import Plan, PlannedStep
 from rollback_schemas.vocabulary import Method, Reversibility, RunStatus, Seen, StepStatus
 
 
-def preview_of(tree: Tree, apps: Apps = None) -> list[PlannedStep]:
+def preview_of(tree: Tree, queries: Queries, apps: Apps = None) -> list[PlannedStep]:
     """Newest step first. What a read of the real state will show, such as a conflict, cannot be foreseen."""
     run = tree.run
     whole = replace(run, phase=RunStatus.ROLLING_BACK, family=replace(run.family, held_until=None))
-    return _planned(tree._replace(run=whole), run.steps.values(), run.family.children_after(), apps)
+    return _planned(tree._replace(run=whole), run.steps.values(), run.family.children_after(), queries, apps)
 
 
-def preview_of_rewind(tree: Tree, to: str, apps: Apps = None) -> list[PlannedStep]:
+def preview_of_rewind(tree: Tree, to: str, queries: Queries, apps: Apps = None) -> list[PlannedStep]:
     """Raises `Refusal` if the run cannot go back to that savepoint."""
     request = RewindRequested(to=check_name(to, "savepoint name"), by="anyone")
     run = evolve(tree.run, wrap(request, id="preview", source="preview", run_id=tree.run.id, time=0), 0)
     if run.refusal is not None:
         raise Refusal(f"Run {run.id!r} cannot be rolled back to {to!r}: {run.refusal}.")
     rewind = run.parts.rewinds[len(run.parts.rewinds)]
-    return _planned(tree._replace(run=run), run.steps_after(rewind.since), children_in(run, rewind), apps)
+    return _planned(tree._replace(run=run), run.steps_after(rewind.since), children_in(run, rewind), queries, apps)
 
 
-def _planned(tree: Tree, steps: Iterable[StepState], children: Iterable[Child], apps: Apps) -> list[PlannedStep]:
+def _planned(
+    tree: Tree, steps: Iterable[StepState], children: Iterable[Child], queries: Queries, apps: Apps
+) -> list[PlannedStep]:
     entries = [((step.number, 0), [_of_step(tree.run, step)]) for step in steps]
-    entries += [((child.mark.after_step, child.place), _of_child(tree, child, apps)) for child in children]
+    entries += [((child.mark.after_step, child.place), _of_child(tree, child, queries, apps)) for child in children]
     return [step for _, planned in sorted(entries, key=itemgetter(0), reverse=True) for step in planned]
 
 
@@ -48,10 +51,10 @@ def _of_step(run: RunState, step: StepState) -> PlannedStep:
     return PlannedStep(number=step.number, action=action, reversibility=reversibility, plan=plan, detail=detail)
 
 
-def _of_child(tree: Tree, child: Child, apps: Apps) -> list[PlannedStep]:
+def _of_child(tree: Tree, child: Child, queries: Queries, apps: Apps) -> list[PlannedStep]:
     its = tree.children.get(child.id)
     if its is not None and its.is_shown_to(apps):
-        return [step.model_copy(update={"child": step.child or child.id}) for step in preview_of(its, apps)]
+        return [step.model_copy(update={"child": step.child or child.id}) for step in preview_of(its, queries, apps)]
     return [
         PlannedStep(
             number=0,

@@ -71,10 +71,12 @@ class Run:
         *,
         resumes: bool = False,
         parent: Handle | None = None,
+        labels: dict[str, str] | None = None,
     ) -> None:
         self.id = run_id
         self.parts = Parts(self, session)
         self._parent = parent
+        self._labels = labels or None
         self._depth = 0 if parent is None else parent.depth + 1
         self._session = session
         self._timeout = timeout
@@ -336,7 +338,9 @@ class Run:
     def _start(self) -> RunStarted:
         session = self._session
         parent, lease = None if self._parent is None else str(self._parent), session.leases.seconds
-        return RunStarted(owner=self.owner, app=session.app, lease=lease, timeout=self._timeout, parent=parent)
+        return RunStarted(
+            owner=self.owner, app=session.app, lease=lease, timeout=self._timeout, parent=parent, labels=self._labels
+        )
 
     async def _begin_anew(self, around: "Run | None", waits: Waits) -> None:
         joining = None if self._parent is None else Joining(self._session, self.id, self._parent, around)

@@ -24,7 +24,12 @@ _ANY_HOST = ("/healthz", "/readyz")
 _OPEN_API = "/api/v1/openapi.json"
 _CHARGED_BY_THEIR_ROUTES = ("/api/v1/events", "/api/v1/exchange")
 """Only the body tells what these cost: a lease renewal is free."""
-_BODY_LIMITS = {"/api/v1/exchange": 1024 * 1024, "/sign-in": 32 * 1024}
+_BODY_LIMITS = {
+    "/api/v1/bulk-rollbacks": 4 * 1024 * 1024,
+    "/bulk": 1024 * 1024,
+    "/api/v1/exchange": 1024 * 1024,
+    "/sign-in": 32 * 1024,
+}
 _HEADERS = [
     (b"cache-control", b"no-store"),
     (

@@ -11,6 +11,7 @@ from rollback_ledger.server.masking import mask_model
 from rollback_ledger.server.overview import audit_of, held_actions, overview_of
 from rollback_processors.core import StepState
 from rollback_processors.families import Tree
+from rollback_processors.preview import preview_of, preview_of_rewind
 from rollback_processors.storage.conditions import Apps
 from rollback_processors.storage.pages import RunPages
 from rollback_processors.storage.queries import HeldAction
@@ -18,6 +19,7 @@ from rollback_processors.storage.totals import queue_size
 from rollback_processors.transports.local import LocalLog
 from rollback_producers.errors import UnknownRun
 from rollback_schemas.limits import check_name, split_step_id
+from rollback_schemas.listings import PlannedStep
 from rollback_schemas.reports import Report
 
 _Value = TypeVar("_Value")
@@ -60,6 +62,12 @@ class LedgerView:
 
     def report(self, run_id: str) -> Report:
         return self.masked(self.tree(run_id).report(self.apps))
+
+    def preview(self, run_id: str, to: str | None = None) -> list[PlannedStep]:
+        tree, queries, apps = self.tree(run_id), self._log.queries, self.apps
+        return self.masked(
+            preview_of(tree, queries, apps) if to is None else preview_of_rewind(tree, to, queries, apps)
+        )
 
     def history_of_case(self, case_id: str) -> tuple[History, StepState]:
         self.require_step(case_id)

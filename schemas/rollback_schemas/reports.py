@@ -129,6 +129,8 @@ class Report(Model):
     part: str | None = None
     """Set if this tells only of a rewound part. The status, the failure and the lists are then that part's."""
     parent: str | None = None
+    labels: dict[str, str] = Field(default_factory=dict)
+    """Its own, and those of its ancestors that it does not set itself."""
     children: list[ChildReport] = Field(default_factory=list)
     attempts: list[AttemptReport] = Field(default_factory=list)
     savepoints: list[SavepointReport] = Field(default_factory=list)

@@ -10,7 +10,6 @@ from rollback_ledger.server.api.parameters import Body, CaughtUp, Operator, Read
 from rollback_ledger.server.comparison import Comparison
 from rollback_ledger.server.listings import RunFilter, RunPage
 from rollback_ledger.server.services import Shared
-from rollback_processors.preview import preview_of, preview_of_rewind
 from rollback_schemas.base import Name, Text
 from rollback_schemas.errors import InvalidInput
 from rollback_schemas.limits import split_step_id
@@ -58,8 +57,7 @@ def preview_rollback(
     run_id: RunId, caller: Reader, view: CaughtUp, to: Annotated[Name | None, Query(description=_TO)] = None
 ) -> list[PlannedStep]:
     """What a rollback would do, newest step first, children's too. It changes nothing. Roles: viewer, operator."""
-    tree = view.tree(run_id)
-    return view.masked(preview_of(tree, view.apps) if to is None else preview_of_rewind(tree, to, view.apps))
+    return view.preview(run_id, to)
 
 
 @router.post("/runs/{run_id}/rollback", status_code=202)

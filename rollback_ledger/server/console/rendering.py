@@ -11,7 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, pass_context
 from jinja2.runtime import Context
 from markupsafe import Markup
 from starlette.requests import Request
-from starlette.responses import HTMLResponse, Response
+from starlette.responses import HTMLResponse, JSONResponse, RedirectResponse, Response
 
 from rollback_ledger.server.console.form_keys import send_new_key
 from rollback_ledger.server.console.outline import tally
@@ -57,6 +57,11 @@ def render(request: Request, template: str, status: int = 200, /, **values: obje
 def error_page(request: Request, status: int, detail: str) -> Response:
     draft = getattr(request.state, "draft", "")
     return render(request, "error.html", status, title=HTTPStatus(status).phrase, detail=detail, draft=draft)
+
+
+def done(request: Request, message: str, page: str) -> Response:
+    """A form's answer. Forms work without the script too, by redirecting to what they changed."""
+    return RedirectResponse(page, 303) if wants_page(request) else JSONResponse({"detail": message, "page": page})
 
 
 def run_link(run_id: str, **query: object) -> str:

@@ -5,7 +5,7 @@ from typing import Any
 from rollback_ledger.server.access import READERS, Caller
 from rollback_ledger.server.tokens import Role
 from rollback_producers.errors import AccessDenied
-from rollback_schemas import events
+from rollback_schemas import bulk, events
 from rollback_schemas import questions as q
 from rollback_schemas.base import Payload
 from rollback_schemas.exchange import Hello, NextCommands
@@ -21,9 +21,9 @@ EVENTS: dict[type[Payload], tuple[Role, ...]] = {
     **dict.fromkeys(events.AGENT_EVENTS, _AGENTS),
     **dict.fromkeys([events.CommandClaimed, events.UndoReported], _WORKERS),
     **dict.fromkeys([events.Confirmation, events.HandlerAppeared, events.UndoResumed], _POLLERS),
-    **dict.fromkeys([events.CaseClaimed, events.CaseReleased, events.CaseCommented], _OPERATORS),
-    **dict.fromkeys([events.CaseResolved, events.CaseRetried, events.CheckRequested], _OPERATORS),
+    **dict.fromkeys([*events.CASE_ACTS, events.CheckRequested], _OPERATORS),
     **dict.fromkeys([events.RollbackRequested, events.RewindRequested], _OPERATORS + _WORKERS),
+    **dict.fromkeys([events.BulkListed, events.BulkRequested], _OPERATORS),
 }
 QUESTIONS: dict[type[q.Question[Any]], tuple[Role, ...]] = {
     Hello: tuple(Role),
@@ -36,6 +36,7 @@ QUESTIONS: dict[type[q.Question[Any]], tuple[Role, ...]] = {
     **dict.fromkeys([q.CaseKeys, q.CasesAt], READERS + _WORKERS),
     **dict.fromkeys([q.Runs, q.TimelineOf, q.PreviewOf, q.PreviewOfRewind, q.CaseOf, q.AuditOf], READERS),
     **dict.fromkeys([NextChanges, HoldSubscription, ReleaseSubscription], READERS),
+    **dict.fromkeys(bulk.QUESTIONS, READERS),
 }
 _FOR_AN_APPS_OWN_AGENTS = (events.RollbackRequested, events.RewindRequested, q.CaseKeys, q.CasesAt)
 """`Ledger.rollback` and `Ledger.cases`. They would give an agent's token that is for every app far more than it had."""

@@ -14,6 +14,7 @@ from rollback_schemas.events.agents import (
     StepStarted,
     Terms,
 )
+from rollback_schemas.events.bulk import BulkAdvanced, BulkListed, BulkRequested
 from rollback_schemas.events.decisions import (
     CaseOverdue,
     CommandExpired,
@@ -56,12 +57,16 @@ from rollback_schemas.events.workers import (
 
 __all__ = [
     "AGENT_EVENTS",
+    "CASE_ACTS",
     "DECISIONS",
     "LEDGER_EVENTS",
     "PEOPLE_EVENTS",
     "RELAYED_EVENTS",
     "WORKER_EVENTS",
     "AttemptStarted",
+    "BulkAdvanced",
+    "BulkListed",
+    "BulkRequested",
     "CaseClaimed",
     "CaseCommented",
     "CaseOverdue",
@@ -127,17 +132,16 @@ AGENT_EVENTS = (
     RunNested,
 )
 WORKER_EVENTS = (CommandClaimed, UndoReported, Confirmation, HandlerAppeared, UndoResumed)
+CASE_ACTS = (CaseClaimed, CaseReleased, CaseCommented, CaseResolved, CaseRetried)
 PEOPLE_EVENTS = (
     RollbackRequested,
     RewindRequested,
     CheckRequested,
-    CaseClaimed,
-    CaseReleased,
-    CaseCommented,
-    CaseResolved,
-    CaseRetried,
+    *CASE_ACTS,
     ImportStarted,
     ImportFinished,
+    BulkListed,
+    BulkRequested,
 )
 DECISIONS = (
     RunExpired,
@@ -150,6 +154,7 @@ DECISIONS = (
     ChildRecalled,
     ChildGivenUp,
     ParentNotified,
+    BulkAdvanced,
 )
 RELAYED_EVENTS = (RunRecalled, ChildReported)
 LEDGER_EVENTS = (*AGENT_EVENTS, *WORKER_EVENTS, *PEOPLE_EVENTS, *DECISIONS, *RELAYED_EVENTS, EventUnreadable)

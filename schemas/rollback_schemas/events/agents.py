@@ -17,6 +17,7 @@ from rollback_schemas.base import (
     Time,
     one_of,
 )
+from rollback_schemas.labels import Labels
 from rollback_schemas.vocabulary import DIFFERENCE, UNKNOWN, Doubt, Method, Reversibility, Seen, StepStatus
 
 HandleText = Annotated[str, Field(pattern=handles.PATTERN, max_length=handles.LONGEST)]
@@ -34,6 +35,7 @@ class RunStarted(Owned):
     lease: PositiveSeconds = Field(default=30, description="The run fails after this much silence from its owner.")
     timeout: PositiveSeconds | None = None
     parent: HandleText | None = Field(default=None, description="The handle of the run that it joins as a child.")
+    labels: Labels | None = Field(default=None, description="To find it by. A child has its parent's too.")
 
 
 class RunRenewed(Owned):

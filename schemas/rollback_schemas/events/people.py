@@ -17,6 +17,7 @@ class RollbackRequested(Payload):
     TYPE = "rollback.run.rollback-requested"
     by: Name
     reason: Text = ""
+    bulk: Name | None = Field(default=None, description="The bulk rollback that this was relayed from.")
 
 
 class StepRequest(Payload):

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from rollback_processors.core.run import (
+    fold_bulk,
     fold_cases,
     fold_commands,
     fold_family,
@@ -59,7 +60,11 @@ _FOLDS: dict[type, _Fold] = {
     events.CaseOverdue: fold_cases.overdue,
     events.HandlerAppeared: fold_cases.handler_appeared,
     events.StepUnblocked: fold_cases.unblocked,
+    events.BulkListed: fold_bulk.listed,
+    events.BulkRequested: fold_bulk.requested,
+    events.BulkAdvanced: fold_bulk.advanced,
 }
+_NEED_NO_RUN = (events.RunStarted, events.BulkListed, events.BulkRequested, events.BulkAdvanced)
 _DECISIONS: frozenset[type] = frozenset(events.DECISIONS)
 
 
@@ -89,7 +94,7 @@ def _after_readable(run: RunState, event: Event, arrived_at: float) -> RunState:
         return replace(run, refusal=f"this version does not know the event type {event.type}")
     if run.holes or run.suspects:
         run = fold_holes.bridged(run, event, arrived_at)
-    if run.phase is None and kind is not events.RunStarted:
+    if run.phase is None and kind not in _NEED_NO_RUN:
         return replace(run, refusal="the run has not started")
     try:
         return fold(run, event.data, event, arrived_at)

@@ -14,9 +14,9 @@ _EXPIRIES = {
 
 
 def started(run: RunState, data: events.RunStarted, event: Event, at: float) -> RunState:
-    if run.agent.owner:
+    if run.agent.owner or run.bulk is not None:
         raise Refused("the run id is already used")
-    agent = Agent(data.app, data.owner, data.lease, event.time.timestamp(), data.timeout or NEVER)
+    agent = Agent(data.app, data.owner, data.lease, event.time.timestamp(), data.timeout or NEVER, labels=data.labels)
     if data.parent is not None:
         run = replace(run, family=replace(run.family, parent=read_handle(data.parent)))
     return replace(run, phase=run.phase or RunStatus.RUNNING, agent=agent, heard_at=at)
@@ -63,7 +63,8 @@ def expired(run: RunState, data: events.RunExpired, event: Event, at: float) -> 
 def rollback_requested(run: RunState, data: events.RollbackRequested, event: Event, at: float) -> RunState:
     if run.family.held_until is not None:
         return released(run)
-    return fail(run, f"{data.by} asked for a rollback" + (f": {data.reason}" if data.reason else "."), at)
+    what = "a rollback" if data.bulk is None else f"the bulk rollback {data.bulk}"
+    return fail(run, f"{data.by} asked for {what}" + (f": {data.reason}" if data.reason else "."), at)
 
 
 def require_owner(run: RunState, owner: str) -> None:

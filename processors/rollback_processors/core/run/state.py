@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 
 from rollback_processors.core.maps import EMPTY, Map
+from rollback_processors.core.run.bulk import Bulk
 from rollback_processors.core.run.family import NO_FAMILY, Family
 from rollback_processors.core.run.parts import NO_PARTS, Mark, Parts
 from rollback_processors.core.run.phases import NEVER as NEVER
@@ -195,6 +196,9 @@ class Agent(Struct, frozen=True, gc=False):
     pause_key: str | None = None
     former_owners: tuple[str, ...] = ()
     """The handles that they gave out still hold."""
+    labels: dict[str, str] | None = None
+    """Its own, without those that it inherits."""
+    traceparent: str | None = None
 
 
 class Hole(Struct, frozen=True, gc=False):
@@ -238,6 +242,8 @@ class RunState(Struct, frozen=True, gc=False):
     sets: StepSets = StepSets()
     parts: Parts = NO_PARTS
     family: Family = NO_FAMILY
+    bulk: Bulk | None = None
+    """Only in the record of a bulk rollback, which is folded like a run that never starts."""
     places: int = 0
     last_number: int = 0
     last_rank_on_a_resource: int = 0

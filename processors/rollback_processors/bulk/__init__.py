@@ -1,0 +1,1 @@
+"""What a bulk rollback would do, and how far one has come."""

@@ -1,0 +1,5 @@
+"""Routes for bulk rollbacks."""
+
+from fastapi import APIRouter
+
+router = APIRouter(tags=["Bulk rollbacks"])

@@ -1,0 +1,5 @@
+"""Routes for resources."""
+
+from fastapi import APIRouter
+
+router = APIRouter(tags=["Resources"])

@@ -1,0 +1,5 @@
+"""The history of a resource."""
+
+from fastapi import APIRouter
+
+router = APIRouter()
