@@ -38,8 +38,14 @@ def render(request: Request, template: str, status: int = 200, /, **values: obje
     session = getattr(request.state, "session", None)
 
     def here(**changes: object) -> str:
-        """This page with other parameters. `None` drops one."""
-        query = {name: value for name, value in {**request.query_params, **changes}.items() if value not in (None, "")}
+        """This page with other parameters. `None` drops one, and a list repeats it."""
+        given = {name: request.query_params.getlist(name) for name in request.query_params}
+        query = [
+            (name, value)
+            for name, values in {**given, **changes}.items()
+            for value in (values if isinstance(values, list | tuple) else [values])
+            if value not in (None, "")
+        ]
         return f"{request.scope['path']}?{urlencode(query)}".rstrip("?")
 
     shared = {
