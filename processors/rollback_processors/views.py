@@ -134,6 +134,7 @@ def command_of(run: RunState, step: StepState, command: OpenCommand) -> Command:
         final=command.order.final,
         secrets=run.has_secrets,
         timeout=step.terms.timeout,
+        traceparent=step.trail[0].traceparent or run.agent.traceparent,
     )
 
 

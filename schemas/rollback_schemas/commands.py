@@ -6,6 +6,7 @@ from pydantic import Field
 
 from rollback_schemas.base import Name, Payload, PositiveSeconds, StepNumber, one_of
 from rollback_schemas.limits import step_id
+from rollback_schemas.traces import Traceparent
 from rollback_schemas.vocabulary import CommandKind, Method, Purpose, Reversibility
 
 
@@ -46,6 +47,7 @@ class Command(Payload):
     final: bool = Field(default=False, description="The step's time is up, so an outage does not hold this back.")
     secrets: bool = Field(default=False, description="The run has met a secret, which a read could show.")
     timeout: PositiveSeconds = Field(description="Seconds allowed for each call of a handler.")
+    traceparent: Traceparent = Field(default=None, description="Of the step's first event, or else of the run's.")
 
     @property
     def step_id(self) -> str:

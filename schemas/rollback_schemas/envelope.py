@@ -12,6 +12,7 @@ from rollback_schemas.commands import Command
 from rollback_schemas.errors import InvalidInput, LimitExceeded
 from rollback_schemas.events import LEDGER_EVENTS, EventUnreadable, UndoReported
 from rollback_schemas.limits import MAX_EVENT_BYTES, MAX_NESTING, check_name
+from rollback_schemas.traces import Traceparent
 
 SCHEMA_VERSION = 2
 CONTENT_TYPE = "application/cloudevents+json"
@@ -41,11 +42,21 @@ class Event(Model):
     time: Time
     schemaversion: int = Field(default=1, ge=1)
     causationid: Name | None = Field(default=None, description="On decisions only: the event that it must follow.")
+    traceparent: Traceparent = Field(default=None, description="W3C Trace Context. A malformed one is ignored.")
     data: SerializeAsAny[Payload]
 
 
-def wrap(data: Payload, *, id: str, source: str, run_id: str, time: float, cause: str | None = None) -> Event:
-    return Event(
+def wrap(
+    data: Payload,
+    *,
+    id: str,
+    source: str,
+    run_id: str,
+    time: float,
+    cause: str | None = None,
+    traceparent: str | None = None,
+) -> Event:
+    event = Event(
         specversion="1.0",
         id=id,
         source=source,
@@ -56,6 +67,7 @@ def wrap(data: Payload, *, id: str, source: str, run_id: str, time: float, cause
         causationid=cause,
         data=data,
     )
+    return event if traceparent is None else event.model_copy(update={"traceparent": traceparent})
 
 
 def encode(event: Event) -> bytes:

@@ -104,7 +104,7 @@ class Layout(NamedTuple):
         return Record(self.topics.confirmations, run_id.encode(), body, [_STRUCTURED])
 
     def command(self, command: Command, cause: Event, source: Received) -> Record:
-        message = _message(command, command.id, cause)
+        message = _message(command, command.id, cause, command.traceparent)
         position = b"%d:%d" % (source.partition, source.offset)
         headers = [_STRUCTURED, (_COMMAND, command.id.encode()), (_LEDGER_POSITION, position)]
         return Record(self.topics.commands(command.reversibility), command.run_id.encode(), message, headers)
@@ -154,6 +154,7 @@ def awaited_in(record: Received, app: str) -> Need | None:
     return need if its_app == app else None
 
 
-def _message(data: Command | CaseUpdate, message_id: str, cause: Event) -> bytes:
+def _message(data: Command | CaseUpdate, message_id: str, cause: Event, traceparent: str | None = None) -> bytes:
     """Its id and time come from the ledger, so a message that is sent again can be told as a duplicate."""
-    return encode(wrap(data, id=message_id, source=_SOURCE, run_id=cause.subject, time=cause.time.timestamp()))
+    time = cause.time.timestamp()
+    return encode(wrap(data, id=message_id, source=_SOURCE, run_id=cause.subject, time=time, traceparent=traceparent))

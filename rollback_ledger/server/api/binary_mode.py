@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from urllib.parse import unquote_to_bytes
 
 from fastapi import HTTPException
@@ -12,6 +13,8 @@ from rollback_schemas.limits import clip
 
 REQUIRED_ATTRIBUTES = ("specversion", "id", "source", "type", "subject", "time")
 
+_ABOUT_THE_TRACE = ("traceparent", "tracestate")
+"""A fault in these is not worth losing an event for."""
 _ATTRIBUTE = re.compile(r"[a-z0-9]+")
 _QUOTED = re.compile(rb'"((?:[^"\\]|\\.)*)"')
 _ESCAPE = re.compile(rb"\\(.)")
@@ -38,6 +41,10 @@ def as_structured(headers: Iterable[tuple[bytes, bytes]], body: bytes) -> bytes:
         header = f"ce-{clip(attribute, 100)}"
         if not _ATTRIBUTE.fullmatch(attribute) or attribute == "data":
             raise InvalidInput(f"{header}: an attribute's name has only letters and digits, and is not `data`.")
+        if attribute in _ABOUT_THE_TRACE:
+            with suppress(InvalidInput):
+                attributes.setdefault(attribute, _text(header, value))
+            continue
         text = _text(header, value)
         is_number = attribute == "schemaversion" and text.isascii() and text.isdigit() and len(text) < 10
         decoded = int(text) if is_number else text

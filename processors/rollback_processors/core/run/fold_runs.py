@@ -16,7 +16,8 @@ _EXPIRIES = {
 def started(run: RunState, data: events.RunStarted, event: Event, at: float) -> RunState:
     if run.agent.owner or run.bulk is not None:
         raise Refused("the run id is already used")
-    agent = Agent(data.app, data.owner, data.lease, event.time.timestamp(), data.timeout or NEVER, labels=data.labels)
+    terms = data.lease, event.time.timestamp(), data.timeout or NEVER
+    agent = Agent(data.app, data.owner, *terms, labels=data.labels, traceparent=event.traceparent)
     if data.parent is not None:
         run = replace(run, family=replace(run.family, parent=read_handle(data.parent)))
     return replace(run, phase=run.phase or RunStatus.RUNNING, agent=agent, heard_at=at)
