@@ -8,9 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from rollback_processors.core import Moment
-from rollback_processors.core.run.family import NO_FAMILY
 from rollback_processors.core.run.state import NEVER
-from rollback_processors.relays import relayed
+from rollback_processors.relays import may_relay, relayed
 from rollback_processors.storage import Store
 from rollback_processors.storage.batch import Batch
 from rollback_processors.storage.clock import SteadyClock
@@ -94,7 +93,7 @@ class Turn:
         batch, told = self.batch, dict[str, None]()
         while self._relayed < len(batch.changes):
             change, self._relayed = batch.changes[self._relayed], self._relayed + 1
-            for event in relayed(change) if change.after.family is not NO_FAMILY else ():
+            for event in relayed(change) if may_relay(change.after) else ():
                 if batch.state(event.subject).phase is not None:
                     self.append(event)
                     told[event.subject] = None

@@ -1,14 +1,14 @@
-"""What a rollback would do, going by the record alone."""
+"""What a rollback of one run would do, step by step."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from operator import itemgetter
+from typing import NamedTuple
 
 from rollback_processors.core import RunState, StepState, evolve
-from rollback_processors.core.run.decide import is_held_by_a_hole
 from rollback_processors.core.run.family import Child
-from rollback_processors.core.run.state import AWAITING_VERDICT, replace
-from rollback_processors.core.run.undoing import verdict_from_part, verdict_from_record
+from rollback_processors.core.run.state import replace
 from rollback_processors.families import Tree
+from rollback_processors.foresight import Foreseen, Rollback, foresee
 from rollback_processors.outlines import children_in
 from rollback_processors.storage import Queries
 from rollback_processors.storage.conditions import Apps
@@ -17,14 +17,20 @@ from rollback_schemas.envelope import wrap
 from rollback_schemas.events import RewindRequested
 from rollback_schemas.limits import check_name
 from rollback_schemas.listings import Plan, PlannedStep
-from rollback_schemas.vocabulary import Method, Reversibility, RunStatus, Seen, StepStatus
+from rollback_schemas.vocabulary import Reversibility, RunStatus
+
+
+class InLine(NamedTuple):
+    """A step, or a child whose steps cannot be shown."""
+
+    run: RunState
+    entry: StepState | Child
+    is_shown: bool = True
 
 
 def preview_of(tree: Tree, queries: Queries, apps: Apps = None) -> list[PlannedStep]:
-    """Newest step first. What a read of the real state will show, such as a conflict, cannot be foreseen."""
-    run = tree.run
-    whole = replace(run, phase=RunStatus.ROLLING_BACK, family=replace(run.family, held_until=None))
-    return _planned(tree._replace(run=whole), run.steps.values(), run.family.children_after(), queries, apps)
+    """Newest step first. A conflict that only a new read of the real state would show cannot be foreseen."""
+    return _planned(tree.run.id, list(line_of(tree, apps)), queries)
 
 
 def preview_of_rewind(tree: Tree, to: str, queries: Queries, apps: Apps = None) -> list[PlannedStep]:
@@ -34,51 +40,66 @@ def preview_of_rewind(tree: Tree, to: str, queries: Queries, apps: Apps = None) 
     if run.refusal is not None:
         raise Refusal(f"Run {run.id!r} cannot be rolled back to {to!r}: {run.refusal}.")
     rewind = run.parts.rewinds[len(run.parts.rewinds)]
-    return _planned(tree._replace(run=run), run.steps_after(rewind.since), children_in(run, rewind), queries, apps)
+    line = _line(tree._replace(run=run), run.steps_after(rewind.since), children_in(run, rewind), apps)
+    return _planned(run.id, list(line), queries)
 
 
-def _planned(
-    tree: Tree, steps: Iterable[StepState], children: Iterable[Child], queries: Queries, apps: Apps
-) -> list[PlannedStep]:
-    entries = [((step.number, 0), [_of_step(tree.run, step)]) for step in steps]
-    entries += [((child.mark.after_step, child.place), _of_child(tree, child, queries, apps)) for child in children]
-    return [step for _, planned in sorted(entries, key=itemgetter(0), reverse=True) for step in planned]
+def line_of(tree: Tree, apps: Apps) -> Iterator[InLine]:
+    """All that a whole rollback would come to, in its order."""
+    run = tree.run
+    whole = replace(run, phase=RunStatus.ROLLING_BACK, family=replace(run.family, held_until=None))
+    return _line(tree._replace(run=whole), run.steps.values(), run.family.children_after(), apps)
 
 
-def _of_step(run: RunState, step: StepState) -> PlannedStep:
-    plan, detail = _plan(run, step)
-    action, reversibility = step.intent.action, step.reversibility
-    return PlannedStep(number=step.number, action=action, reversibility=reversibility, plan=plan, detail=detail)
+def steps_in(line: Iterable[InLine]) -> Rollback:
+    return [(run, entry) for run, entry, _ in line if isinstance(entry, StepState)]
 
 
-def _of_child(tree: Tree, child: Child, queries: Queries, apps: Apps) -> list[PlannedStep]:
+def _line(tree: Tree, steps: Iterable[StepState], children: Iterable[Child], apps: Apps) -> Iterator[InLine]:
+    entries = [((step.number, 0), [InLine(tree.run, step)]) for step in steps]
+    entries += [((child.mark.after_step, child.place), _of_child(tree, child, apps)) for child in children]
+    return (each for _, line in sorted(entries, key=itemgetter(0), reverse=True) for each in line)
+
+
+def _of_child(tree: Tree, child: Child, apps: Apps) -> list[InLine]:
     its = tree.children.get(child.id)
     if its is not None and its.is_shown_to(apps):
-        return [step.model_copy(update={"child": step.child or child.id}) for step in preview_of(its, queries, apps)]
+        return list(line_of(its, apps))
+    hidden = () if its is None else line_of(its, apps)
+    return [InLine(tree.run, child), *(each._replace(is_shown=False) for each in hidden)]
+
+
+def _planned(run_id: str, line: list[InLine], queries: Queries) -> list[PlannedStep]:
+    foreseen = foresee([steps_in(line)], queries)
     return [
-        PlannedStep(
-            number=0,
-            action=f"(a child run of {child.app})",
-            reversibility=Reversibility.STATEFUL_EXTERNAL,
-            plan="reverse" if child.stands else "nothing",
-            detail="Roll it back. Its steps cannot be shown." if child.stands else f"It is {child.status}.",
-            child=child.id,
-        )
+        _of_hidden_child(entry)
+        if isinstance(entry, Child)
+        else _of_step(entry, foreseen[run.id, entry.number], None if run.id == run_id else run.id)
+        for run, entry, is_shown in line
+        if is_shown
     ]
 
 
-def _plan(run: RunState, step: StepState) -> tuple[Plan, str]:
-    if step.status not in AWAITING_VERDICT:
-        return "nothing", f"It is {step.status}."
-    if step.intent_is_lost or is_held_by_a_hole(run, step):
-        return "case", "Part of the run's record cannot be read, so a person decides."
-    if step.method is Method.NONE:
-        return "case", "No call can undo it, so a person gets its next steps."
-    verdict = verdict_from_record(step) or verdict_from_part(run, step)
-    if verdict is not None:
-        return "nothing" if verdict.status == StepStatus.UNCHANGED else "case", verdict.detail
-    if step.can_probe and step.intent.prior == Seen.APPLIED:
-        return "nothing", "It was already so before the action, unless that read missed an earlier step's write."
-    if step.reversibility is Reversibility.FILE_STATE:
-        return "undo", "Undo it at its own site."
-    return "reverse", f"Reverse it, then probe until it has read as gone for {step.terms.settle:g} s."
+def _of_step(step: StepState, foreseen: Foreseen, child: str | None) -> PlannedStep:
+    plan: Plan = "nothing" if foreseen.fate == "nothing" else "case"
+    if foreseen.fate == "undo":
+        plan = "undo" if step.reversibility is Reversibility.FILE_STATE else "reverse"
+    return PlannedStep(
+        number=step.number,
+        action=step.intent.action,
+        reversibility=step.reversibility,
+        plan=plan,
+        detail=foreseen.detail,
+        child=child,
+    )
+
+
+def _of_hidden_child(child: Child) -> PlannedStep:
+    return PlannedStep(
+        number=0,
+        action=f"(a child run of {child.app})",
+        reversibility=Reversibility.STATEFUL_EXTERNAL,
+        plan="reverse" if child.stands else "nothing",
+        detail="Roll it back. Its steps cannot be shown." if child.stands else f"It is {child.status}.",
+        child=child.id,
+    )

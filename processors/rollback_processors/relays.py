@@ -1,4 +1,4 @@
-"""The events that a run's decisions put into the log of its parent or a child."""
+"""The events that a run's decisions put into the log of its parent or a child, and a bulk rollback's into its runs'."""
 
 from collections.abc import Iterator
 
@@ -7,16 +7,32 @@ from rollback_processors.core import RunState
 from rollback_processors.core.run.family import NO_FAMILY
 from rollback_schemas import events
 from rollback_schemas.base import Payload
+from rollback_schemas.bulk import SUBJECT_PREFIX
 from rollback_schemas.envelope import Event, wrap
 
 SOURCE = "rollback-ledger/relay"
 
 
+def may_relay(run: RunState) -> bool:
+    return run.family is not NO_FAMILY or run.bulk is not None
+
+
+def request_from(record: RunState, run_id: str) -> Event:
+    """What a requested bulk rollback tells one of its runs. It is always the same event, and so counts once."""
+    bulk, bulk_id = record.bulk, record.id.removeprefix(SUBJECT_PREFIX)
+    if bulk is None or bulk.request is None:
+        raise ValueError(f"{record.id} has not been requested.")
+    data = events.RollbackRequested(by=bulk.request.by, reason=bulk.request.reason, bulk=bulk_id)
+    return wrap(data, id=record.id, source=SOURCE, run_id=run_id, time=bulk.requested_time)
+
+
 def relayed(change: Change) -> Iterator[Event]:
     """Their ids come from the decision, so one that is sent again counts once."""
     run, cause = change.after, change.event
-    if run.family is NO_FAMILY or run.importing or run.refusal is not None:
+    if not may_relay(run) or run.importing or run.refusal is not None:
         return
+    if isinstance(cause.data, events.BulkAdvanced) and run.bulk is not None:
+        yield from (request_from(run, run_id) for run_id in run.bulk.lists[cause.data.lists - 1])
     for index, (run_id, data) in enumerate(_messages(change)):
         yield wrap(data, id=f"{cause.id[:180]}/{index}", source=SOURCE, run_id=run_id, time=cause.time.timestamp())
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from operator import itemgetter
 from typing import Any
 
+from rollback_processors.bulk.order import is_about_to_be_undone
 from rollback_processors.core import RunState, StepState
 from rollback_processors.core.resource import holding, priors, turns, watches
 from rollback_processors.core.resource.uses import ROLLING_BACK, Stage, Use, use_of
@@ -126,6 +127,7 @@ class Resources:
         older = self._undone_since(run, step) if is_reopened else []
         if step.result_came_late:
             uses = [self._as_a_rival(use) if use.stage == Stage.UNDOING else use for use in uses]
+        uses = [self._as_it_will_be(use, ours, step) for use in uses]
         apart = {use for use in uses if use.run_id == run.id and not run.undoes_together(step, use.number)}
         found = turns.obstruction(ours, step, uses, [self._step(use)[1] for use in _ends(older)], apart)
         if found is None:
@@ -186,6 +188,12 @@ class Resources:
     def _as_a_rival(self, use: Use) -> Use:
         """Not from memory, which may not have another process's latest command yet."""
         return turns.as_a_rival(use, self._queries.state(use.run_id).steps[use.number])
+
+    def _as_it_will_be(self, use: Use, ours: Use, step: StepState) -> Use:
+        is_in_the_way = use.stage == Stage.STANDING and use.turn > ours.turn and use.run_id != ours.run_id
+        if is_in_the_way and is_about_to_be_undone(use, step, self._queries, self._queries.state):
+            return use._replace(stage=Stage.QUEUED)
+        return use
 
     def _is_hidden(self, run_id: str, apps: Apps) -> bool:
         return apps is not None and self._queries.app_of(run_id) not in apps

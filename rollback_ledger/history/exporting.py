@@ -1,11 +1,12 @@
 """A ledger's events as JSON Lines, in log order."""
 
 from collections.abc import Callable, Collection, Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import takewhile
 
 from rollback_processors.families import tree_of
 from rollback_processors.storage import Queries, event_rows
+from rollback_processors.storage.bulk_rows import bulks
 from rollback_schemas.envelope import PAYLOADS, Event, decode, encode
 from rollback_schemas.errors import InvalidInput
 from rollback_schemas.events import EventUnreadable, ImportFinished, ImportStarted
@@ -26,7 +27,7 @@ def export_lines(
     with queries.database.reading() as connection:
         end = event_rows.last_position(connection)
     runs = _with_descendants(queries, runs)  # After `end` is fixed, so that no child joins unseen in between.
-    status_of = lru_cache(maxsize=4096)(queries.status)
+    is_known = lru_cache(maxsize=4096)(partial(_is_known, queries))
     for row in takewhile(lambda row: row[0] <= end, queries.events()):
         if runs and row[1] not in runs:
             continue
@@ -38,7 +39,7 @@ def export_lines(
             if is_hole and on_hole is not None:
                 on_hole(hole)
         # Such as a confirmation for a run that never was. An import would take it for a run without its beginning.
-        stray = status_of(row[1]) is None and event.type in PAYLOADS and not is_hole
+        stray = not is_known(row[1]) and event.type in PAYLOADS and not is_hole
         if not (stray or isinstance(event.data, MARKERS) or event.type == SignedOut.TYPE):
             # Another producer's JSON may span lines, but only between its tokens.
             yield body.replace(b"\r", b"").replace(b"\n", b"") + b"\n"
@@ -49,6 +50,10 @@ def parents_left_out(queries: Queries, runs: Collection[str]) -> dict[str, str]:
     parents = {run_id: parent.run_id for run_id in runs if (parent := queries.state(run_id).family.parent)}
     exported = _with_descendants(queries, runs) if parents else ()
     return {child: parent for child, parent in sorted(parents.items()) if parent not in exported}
+
+
+def _is_known(queries: Queries, subject: str) -> bool:
+    return queries.status(subject) is not None or bool(bulks(queries, None, 1, subject))
 
 
 def _with_descendants(queries: Queries, runs: Collection[str]) -> set[str]:

@@ -9,12 +9,14 @@ from typing import NamedTuple
 from rollback_ledger.history.exporting import MARKERS
 from rollback_ledger.history.staging import Staged, same_event
 from rollback_processors.families import tree_of
+from rollback_processors.relays import request_from
 from rollback_processors.storage import Queries
+from rollback_processors.storage.bulk_rows import members
 from rollback_processors.transports.local import LocalLog
 from rollback_producers.clock import Clock
 from rollback_producers.errors import LedgerUnavailable, Refusal
 from rollback_schemas.envelope import Event, wrap
-from rollback_schemas.events import ChildReported, ImportFinished, ImportStarted, Intent, RunRecalled
+from rollback_schemas.events import BulkListed, ChildReported, ImportFinished, ImportStarted, Intent, RunRecalled
 
 _SOURCE = "rollback-ledger/import"
 _RUNS_AT_ONCE = 500
@@ -40,6 +42,8 @@ class _Work(NamedTuple):
     present: int
     total: int
     has_children: bool
+    listed: frozenset[str]
+    """The runs, if it is the record of a bulk rollback."""
 
 
 def import_history(staged: Staged, log: LocalLog, *, skip_different: bool = False) -> Imported:
@@ -51,15 +55,22 @@ def import_history(staged: Staged, log: LocalLog, *, skip_different: bool = Fals
             f"{log.url} already has another history for: {name_runs(result.skipped)}. Nothing was imported. "
             "Import into an empty ledger, or leave those runs out with --skip-different."
         )
+    if any(todo.listed for todo in work):
+        # It must never reach another run that has the same id here, or that is yet to be started.
+        same = set(staged.run_ids()).difference(result.skipped)
+        result.skipped += [todo.run_id for todo in work if not todo.listed <= same]
+        work = [todo for todo in work if todo.listed <= same]
     try:
         _append(log, (chain([_marker(ImportStarted, w)], staged.events(w.run_id, w.present)) for w in work))
         _append(log, (_lost_recalls(log.queries, w.run_id) for w in work if w.has_children))
+        _append(log, (iter([request]) for w in work if w.listed for request in _lost_requests(log.queries, w.run_id)))
         result.unfinished = [w.run_id for w in work if (s := log.queries.status(w.run_id)) and not s.settled]
         # Last of all, since an undo that history left open must see the other runs at its resource.
         _append(log, (iter([_marker(ImportFinished, todo)]) for todo in work))
     except LedgerUnavailable as error:
         raise LedgerUnavailable(f"The import was interrupted. Run it again to finish it. {error}") from None
-    result.runs, result.events = len(work), sum(todo.total - todo.present for todo in work)
+    result.runs = sum(not todo.listed for todo in work)
+    result.events = sum(todo.total - todo.present for todo in work)
     return result
 
 
@@ -92,7 +103,8 @@ def _compare(staged: Staged, log: LocalLog, run_id: str, result: Imported) -> _W
     sites = {event.data.site for event in theirs if isinstance(event.data, Intent) and event.data.site}
     result.sites += sorted(sites.difference(result.sites))
     has_children = any(isinstance(event.data, ChildReported) for event in theirs)
-    return _Work(run_id, min(len(ours), len(theirs)), len(theirs), has_children)
+    listed = frozenset(run for event in theirs if isinstance(event.data, BulkListed) for run in event.data.runs)
+    return _Work(run_id, min(len(ours), len(theirs)), len(theirs), has_children, listed)
 
 
 def _lost_recalls(queries: Queries, run_id: str) -> Iterator[Event]:
@@ -107,6 +119,14 @@ def _lost_recalls(queries: Queries, run_id: str) -> Iterator[Event]:
             event_id = _id_from(RunRecalled.TYPE, child_id)
             recall = RunRecalled(parent=run_id, undo=True)
             yield wrap(recall, id=event_id, source=_SOURCE, run_id=child_id, time=Clock().now())
+
+
+def _lost_requests(queries: Queries, subject: str) -> Iterator[Event]:
+    """The history may end between a bulk rollback's decision and its relay."""
+    record = queries.state(subject)
+    waiting = {member.run_id for member in members(queries, subject) if member.status is None}
+    for runs in record.bulk.lists[: record.bulk.lists_relayed] if record.bulk else ():
+        yield from (request_from(record, run_id) for run_id in runs if run_id in waiting)
 
 
 def _marker(kind: type[ImportStarted | ImportFinished], work: _Work) -> Event:

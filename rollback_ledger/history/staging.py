@@ -10,7 +10,7 @@ from rollback_ledger.history.reading import BadLine, read_events
 from rollback_processors.storage.scratch import Scratch, scratch_for
 from rollback_schemas.envelope import PAYLOADS, Event, decode_stored, encode
 from rollback_schemas.errors import InvalidInput
-from rollback_schemas.events import DECISIONS, EventUnreadable, RunStarted
+from rollback_schemas.events import DECISIONS, BulkListed, EventUnreadable, RunStarted
 
 
 def same_event(one: Event, other: Event) -> bool:
@@ -65,7 +65,7 @@ class Staged:
             raise InvalidInput(
                 f"It follows the event {event.causationid}, which is not above it. Lines are missing or out of order"
             )
-        may_start = isinstance(event.data, RunStarted | EventUnreadable)
+        may_start = isinstance(event.data, RunStarted | BulkListed | EventUnreadable)
         self._scratch.add(number, event, body, starts_its_run=may_start, needs_a_start=event.type in PAYLOADS)
         if isinstance(event.data, EventUnreadable) and not event.data.dead_letter:
             self._runs_with_holes.add(event.subject)

@@ -31,7 +31,7 @@ class ActionOutlook(Outlook):
 class KnownConflict(Model):
     step: str
     action: str
-    resource: str
+    resource: str | None
     detail: str
 
 

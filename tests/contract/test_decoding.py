@@ -123,7 +123,7 @@ def put_through_everything(bodies):
             report = report_of(run)
             assert json.loads(report.model_dump_json())["run_id"] == run_id
             assert report.summary.encode()
-            preview_of(Tree(run, {}))
+            preview_of(Tree(run, {}), queries)
             for entry in timeline_of(queries.timeline(run_id)):
                 entry.model_dump_json()
         store.rebuild()

@@ -89,16 +89,18 @@ class Batch:
             self._unflushed[run_id] = (self.state(run_id), set())
 
     def due_runs(self, now: float, limit: int) -> list[str]:
-        query = "SELECT run_id FROM runs WHERE wake_at <= ? ORDER BY wake_at LIMIT ?"
-        due = [run_id for (run_id,) in self.connection.execute(query, (now, limit))]
+        query = """SELECT run_id, wake_at FROM runs WHERE wake_at <= ?1
+            UNION ALL SELECT run_id, wake_at FROM bulks WHERE wake_at <= ?1 ORDER BY wake_at LIMIT ?2"""
+        due = [run_id for run_id, _ in self.connection.execute(query, (now, limit))]
         for run_id in due:
             self._entry(run_id).timer_on_disk = None
         return due
 
     def next_timer(self) -> float:
         """The earliest timer on disk. Flush first."""
-        row = self.connection.execute("SELECT min(wake_at) FROM runs WHERE wake_at IS NOT NULL").fetchone()
-        return NEVER if row[0] is None else float(row[0])
+        query = """SELECT min(wake_at) FROM runs WHERE wake_at IS NOT NULL
+            UNION ALL SELECT min(wake_at) FROM bulks WHERE wake_at IS NOT NULL"""
+        return min((float(timer) for (timer,) in self.connection.execute(query) if timer is not None), default=NEVER)
 
     def bring_timers_forward(self, now: float) -> None:
         """Have every waiting run planned again."""
@@ -171,6 +173,8 @@ class Batch:
             entry = self._cache[run_id]
             run = entry.state
             self._flushed.append(entry)
+            if run.bulk is not None:
+                writes.put_bulk(stored, run, self._timers.get(run_id))
             if run.phase is None:
                 continue
             status = run.status

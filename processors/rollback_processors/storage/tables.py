@@ -8,14 +8,26 @@ from rollback_processors.core import RunState, StepState
 from rollback_processors.core.resource.uses import Stage, stage_of, use_of
 from rollback_processors.core.run.phases import Held
 from rollback_processors.core.run.state import NEVER
+from rollback_processors.mismatches import may_mismatch
 from rollback_processors.storage.rows import execute_for_rows
 from rollback_processors.views import awaited_by
 from rollback_schemas.vocabulary import CommandKind, Method, RunStatus, StepStatus
 
-DERIVED_VERSION = 7
+DERIVED_VERSION = 8
 """Raise this when the tables or their meaning change. A store of another version is rebuilt when it is opened."""
 
-TABLES = ("derived", "runs", "steps", "commands", "case_feed", "holes", "conversations", "edited_runs")
+TABLES = (
+    "derived",
+    "runs",
+    "steps",
+    "commands",
+    "case_feed",
+    "holes",
+    "conversations",
+    "bulks",
+    "bulk_runs",
+    "edited_runs",
+)
 
 _SCHEMA = """
 CREATE TABLE derived (version INTEGER NOT NULL);
@@ -28,10 +40,13 @@ CREATE TABLE runs (
     started_at REAL NOT NULL,
     pause_key TEXT,
     is_divided INTEGER NOT NULL,   -- it has had a rewind, or has children
+    has_failed INTEGER NOT NULL,   -- as a whole, which its status does not tell
+    parent TEXT,
     wake_at REAL                   -- the durable timer: when the processor must look at the run, at the latest
 );
 CREATE INDEX runs_by_status ON runs (status, position);
 CREATE INDEX runs_by_pause ON runs (pause_key) WHERE pause_key IS NOT NULL;
+CREATE INDEX runs_by_parent ON runs (parent) WHERE parent IS NOT NULL;
 CREATE INDEX runs_by_timer ON runs (wake_at) WHERE wake_at IS NOT NULL;
 
 CREATE TABLE steps (
@@ -53,6 +68,7 @@ CREATE TABLE steps (
     undone_after_turn INTEGER,
     writes INTEGER,
     waits_for TEXT,                -- its turn, or in an outage the kind of command that is held
+    may_mismatch INTEGER,          -- its latest read may contradict its status
     reason TEXT,                   -- this and the rest describe the step's case, if it has had one
     opened_at REAL,
     due_at REAL,
@@ -103,6 +119,23 @@ CREATE TABLE conversations (
     PRIMARY KEY (app, conversation, run_id)
 ) WITHOUT ROWID;
 
+CREATE TABLE bulks (               -- the bulk rollbacks that have been requested
+    run_id TEXT PRIMARY KEY,       -- the subject of its record
+    requested_at REAL NOT NULL,
+    requested_by TEXT NOT NULL,
+    reason TEXT NOT NULL,
+    filter TEXT NOT NULL,
+    wake_at REAL
+) WITHOUT ROWID;
+CREATE INDEX bulks_by_timer ON bulks (wake_at) WHERE wake_at IS NOT NULL;
+
+CREATE TABLE bulk_runs (
+    run_id TEXT NOT NULL,          -- likewise
+    member TEXT NOT NULL,
+    PRIMARY KEY (run_id, member)
+) WITHOUT ROWID;
+CREATE INDEX bulks_by_member ON bulk_runs (member);
+
 CREATE TABLE edited_runs (run_id TEXT NOT NULL);
 
 CREATE TRIGGER IF NOT EXISTS note_edits AFTER UPDATE OF body ON events  -- the ledger makes none: someone else did
@@ -118,7 +151,7 @@ _PUT_PLAIN_STEP = """INSERT OR REPLACE INTO steps
     (run_id, number, app, action, reversibility, method, site, status, confirm_seconds, retractions) VALUES {rows}"""
 _PUT_RUN = """INSERT INTO runs VALUES {rows} ON CONFLICT (position)
     DO UPDATE SET status = excluded.status, pause_key = excluded.pause_key, is_divided = excluded.is_divided,
-    wake_at = excluded.wake_at"""
+    has_failed = excluded.has_failed, parent = excluded.parent, wake_at = excluded.wake_at"""
 
 
 @dataclass
@@ -133,6 +166,8 @@ class Writes:
     commands: list[Row] = field(default_factory=list)
     closed_commands: list[Row] = field(default_factory=list)
     conversations: list[Row] = field(default_factory=list)
+    bulks: list[Row] = field(default_factory=list)
+    bulk_runs: list[Row] = field(default_factory=list)
     resources: set[str] = field(default_factory=set)
     """Those on which a step has moved on, so that another may now go ahead."""
     has_moved_a_waiting_undo: bool = False
@@ -142,7 +177,18 @@ class Writes:
         agent = run.agent
         pause_key = agent.pause_key if run.phase is RunStatus.PAUSED else None
         facts = agent.app, str(run.status), agent.started_at, pause_key, _is_divided(run)
-        self.runs.append((position, run.id, *facts, wake_at))
+        parent = run.family.parent
+        self.runs.append((position, run.id, *facts, run.failed, parent and parent.run_id, wake_at))
+
+    def put_bulk(self, stored: RunState, record: RunState, timer: float | None) -> None:
+        """With no `timer` yet, it is due at once if anything is left."""
+        bulk = record.bulk
+        if bulk is None or (request := bulk.request) is None:
+            return
+        wake_at = None if bulk.lists_relayed == len(bulk.lists) or timer == NEVER else timer or 0.0
+        self.bulks.append((record.id, bulk.requested_time, request.by, request.reason, request.filter, wake_at))
+        if stored.bulk is None or stored.bulk.request is None:
+            self.bulk_runs += [(record.id, member) for runs in bulk.lists for member in runs]
 
     def put_step(
         self, stored: RunState, run: RunState, number: int, rows: dict[int, Row], hidden_until: dict[str, float]
@@ -175,6 +221,8 @@ class Writes:
             ("INSERT INTO case_feed VALUES {rows}", self.feed),
             ("INSERT OR REPLACE INTO holes VALUES {rows}", self.holes),
             ("INSERT OR IGNORE INTO conversations VALUES {rows}", self.conversations),
+            ("INSERT OR REPLACE INTO bulks VALUES {rows}", self.bulks),
+            ("INSERT OR IGNORE INTO bulk_runs VALUES {rows}", self.bulk_runs),
         ):
             if rows:
                 execute_for_rows(connection, statement, rows)
@@ -189,7 +237,7 @@ class Writes:
 
 def has_other_facts(stored: RunState, run: RunState) -> bool:
     """Whether its row differs in more than the status and the timer."""
-    return run.agent is not stored.agent or _is_divided(run) != _is_divided(stored)
+    return run.agent is not stored.agent or run.failed != stored.failed or _is_divided(run) != _is_divided(stored)
 
 
 def _is_divided(run: RunState) -> bool:
@@ -247,9 +295,10 @@ def _step_row(run: RunState, step: StepState) -> Row:
         step.retractions,
         *use,
         waits_for,
+        may_mismatch(run, step) or None,
     )
     if case is None:
-        is_plain = use is _NO_USE and waits_for is None
+        is_plain = use is _NO_USE and waits_for is None and row[-1] is None
         return row[:_PLAIN_COLUMNS] if is_plain else (*row, None, None, None, None, None, None)
     need = awaited_by(run, step)
     awaits = None if need is None else need.kind

@@ -12,9 +12,18 @@ from rollback_processors import relays, resources
 from rollback_processors.core.run import decide
 from rollback_producers.errors import AccessDenied
 from rollback_producers.ports import Receipt
+from rollback_schemas.bulk import SUBJECT_PREFIX
 from rollback_schemas.envelope import SCHEMA_VERSION, Event, decode_for_appending
 from rollback_schemas.errors import InvalidInput
-from rollback_schemas.events import ChildJoined, CommandClaimed, Intent, RunRenewed, RunStarted
+from rollback_schemas.events import (
+    BulkListed,
+    BulkRequested,
+    ChildJoined,
+    CommandClaimed,
+    Intent,
+    RunRenewed,
+    RunStarted,
+)
 from rollback_schemas.limits import check_name
 
 Refused = InvalidInput | AccessDenied
@@ -49,7 +58,8 @@ def renews_a_lease(event: Event | Refused) -> bool:
 async def append_all(events: list[Event | Refused], caller: Caller, services: Services) -> list[Receipt | Refused]:
     if caller.apps is not None:
         started = {event.subject for event in events if isinstance(event, Event) and type(event.data) is not RunStarted}
-        await services.run_apps.learn(started, services.waits)
+        listed = (run for event in events if isinstance(event, Event) for run in _listed_in(event))
+        await services.run_apps.learn(started.union(listed), services.waits)
     # Checked first, so that no wait comes between the appends.
     checked = [
         (await refusal_by_handle(each, services) or each) if isinstance(each, Event) else each for each in events
@@ -77,13 +87,30 @@ def _as_told(event: Event, outcome: Receipt | Refused, caller: Caller, services:
 def _append(event: Event, caller: Caller, services: Services) -> Future[Receipt] | Receipt | Refused:
     if _is_anothers_id(event, caller, services):
         return _ALREADY_USED
-    needs_its_own_run = type(event.data) not in (RunStarted, ChildJoined)
+    if isinstance(event.data, BulkListed | BulkRequested) and (
+        objection := _objection_to_bulk(event, caller, services)
+    ):
+        return objection
+    needs_its_own_run = type(event.data) not in (RunStarted, ChildJoined, BulkListed, BulkRequested)
     if caller.apps is not None and needs_its_own_run and services.run_apps.known(event.subject) not in caller.apps:
         return _NOT_STARTED
     try:
         return services.log.append(event)
     except InvalidInput as error:
         return error
+
+
+def _listed_in(event: Event) -> tuple[str, ...]:
+    return event.data.runs if isinstance(event.data, BulkListed) else ()
+
+
+def _objection_to_bulk(event: Event, caller: Caller, services: Services) -> Receipt | Refused | None:
+    if not event.subject.startswith(SUBJECT_PREFIX):
+        return InvalidInput(f"subject: that of a bulk rollback begins with {SUBJECT_PREFIX}")
+    for run_id in _listed_in(event):
+        if caller.apps is not None and services.run_apps.known(run_id) not in caller.apps:
+            return Receipt(f"there is no run {run_id!r} of {', '.join(sorted(caller.apps))}", None)
+    return None
 
 
 def _is_anothers_id(event: Event, caller: Caller, services: Services) -> bool:

@@ -20,6 +20,7 @@ from rollback_ledger.server.exchange.subscribers import Subscribers
 from rollback_ledger.server.masking import may_name_a_step
 from rollback_ledger.server.services import Services
 from rollback_producers.errors import FAULTS
+from rollback_schemas.bulk import PreviewOfBulk
 from rollback_schemas.errors import InvalidInput, LedgerError
 from rollback_schemas.exchange import (
     LONGEST_WAIT,
@@ -55,6 +56,7 @@ _WITH_REASONS = (
     | TimelineOf
     | PreviewOf
     | PreviewOfRewind
+    | PreviewOfBulk
     | CaseOf
     | CasesAt
     | NextChanges

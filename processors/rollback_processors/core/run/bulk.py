@@ -6,6 +6,7 @@ from rollback_schemas.events import BulkRequested
 
 
 class Bulk(Struct, frozen=True, gc=False):
+    by: str
     lists: tuple[tuple[str, ...], ...] = ()
     request: BulkRequested | None = None
     requested_time: float = 0.0

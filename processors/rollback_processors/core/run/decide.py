@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from hashlib import blake2b
 from typing import NamedTuple
 
-from rollback_processors.core.run import kin, order, timing
+from rollback_processors.core.run import fold_bulk, kin, order, timing
 from rollback_processors.core.run.evolve import evolve
 from rollback_processors.core.run.state import AWAITING_VERDICT, NEVER, Moment, RunState, StepState
 from rollback_processors.core.run.undoing import (
@@ -69,6 +69,8 @@ def decide(run: RunState, moment: Moment) -> Plan:
 
 def _agenda(run: RunState, moment: Moment) -> Iterator[Next]:
     """Yield times to wake, and then the decisions of the first rule that has any. Those do not depend on each other."""
+    if run.bulk is not None and not run.importing:
+        yield from fold_bulk.next_list(run, moment)
     if run.phase is None or run.importing:
         return
     sets, family = run.sets, run.family

@@ -14,14 +14,14 @@ _SECONDS_BETWEEN_LISTS = 0.1
 
 
 def listed(record: RunState, data: events.BulkListed, event: Event, at: float) -> RunState:
-    bulk = _being_listed(record)
+    bulk = _being_listed(record, data.by)
     if sum(map(len, bulk.lists)) + len(data.runs) > MAX_RUNS_IN_BULK:
         raise Refused(f"a bulk rollback is limited to {MAX_RUNS_IN_BULK:,} runs")
     return replace(record, bulk=replace(bulk, lists=(*bulk.lists, data.runs)))
 
 
 def requested(record: RunState, data: events.BulkRequested, event: Event, at: float) -> RunState:
-    bulk = _being_listed(record)
+    bulk = _being_listed(record, data.by)
     if (count := sum(map(len, bulk.lists))) != data.runs:
         raise Refused(f"{count:,} runs were listed, and not {data.runs:,}")
     return replace(record, bulk=replace(bulk, request=data, requested_time=event.time.timestamp(), next_at=at))
@@ -29,7 +29,7 @@ def requested(record: RunState, data: events.BulkRequested, event: Event, at: fl
 
 def advanced(record: RunState, data: events.BulkAdvanced, event: Event, at: float) -> RunState:
     bulk = record.bulk
-    if bulk is None or bulk.request is None or not bulk.lists_relayed < data.lists <= len(bulk.lists):
+    if bulk is None or bulk.request is None or not bulk.lists_relayed + 1 == data.lists <= len(bulk.lists):
         raise Refused("no such list is due")
     return replace(record, bulk=replace(bulk, lists_relayed=data.lists, next_at=at + _SECONDS_BETWEEN_LISTS))
 
@@ -40,9 +40,11 @@ def next_list(record: RunState, moment: Moment) -> Iterator[events.BulkAdvanced 
         yield bulk.next_at if moment.now < bulk.next_at else events.BulkAdvanced(lists=bulk.lists_relayed + 1)
 
 
-def _being_listed(record: RunState) -> Bulk:
-    if record.agent.owner or not record.id.startswith(SUBJECT_PREFIX):
+def _being_listed(record: RunState, by: str) -> Bulk:
+    if record.agent.owner or record.id == SUBJECT_PREFIX or not record.id.startswith(SUBJECT_PREFIX):
         raise Refused(f"the subject of a bulk rollback must be new, and begin with {SUBJECT_PREFIX}")
     if record.bulk is not None and record.bulk.request is not None:
         raise Refused("the bulk rollback has been requested already")
-    return record.bulk or Bulk()
+    if record.bulk is not None and record.bulk.by != by:
+        raise Refused("someone else is listing that bulk rollback")
+    return record.bulk or Bulk(by)
