@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from rollback_schemas.cases import Case
     from rollback_schemas.errors import InvalidInput, LedgerError
     from rollback_schemas.reports import Report
+    from rollback_schemas.searches import RunSummary
     from rollback_schemas.vocabulary import CaseReason, Reversibility, RunStatus, Seen, StepStatus
 
 __all__ = [
@@ -51,6 +52,7 @@ __all__ = [
     "Run",
     "RunLost",
     "RunStatus",
+    "RunSummary",
     "Seen",
     "Step",
     "StepStatus",
@@ -67,6 +69,7 @@ _MODULES = (
     "rollback_producers.step",
     "rollback_schemas.reports",
     "rollback_schemas.cases",
+    "rollback_schemas.searches",
     "rollback_producers.declaration",
     "rollback_producers.run",
     "rollback_producers.catalog",

@@ -1,6 +1,9 @@
 """Reads a ledger and makes requests of it. `Ledger`, the commands and the server all go through this."""
 
 import getpass
+import logging
+import sys
+from collections.abc import Iterator
 from time import monotonic
 
 from rollback_producers.authors import Author
@@ -17,7 +20,14 @@ from rollback_schemas.events import RewindRequested, RollbackRequested
 from rollback_schemas.limits import MAX_SECONDS, check_name, clip
 from rollback_schemas.listings import CaseFilter
 from rollback_schemas.reports import Report
+from rollback_schemas.searches import RUNS_PER_PAGE, BuildSearchIndex, FindCaseKeys, FindRuns, RunSearch, RunSummary
 from rollback_schemas.vocabulary import RunStatus
+
+logger = logging.getLogger("rollback_ledger")
+
+_RUNS_ON_THE_FIRST_PAGE = 50
+_SECONDS_OF_INDEXING = 2.0
+_SECONDS_BETWEEN_REPORTS = 10.0
 
 
 def local_user() -> str:
@@ -33,7 +43,9 @@ def not_settled(run_id: str, status: RunStatus) -> str:
 
 
 class Client:
-    def __init__(self, log: Log, author: Author | None = None) -> None:
+    def __init__(self, log: Log, author: Author | None = None, *, waits_for_the_index: bool = True) -> None:
+        """A server does not wait for a search index that is far behind: its caller is told to try again."""
+        self._waits_for_the_index = waits_for_the_index
         self.log = log
         self.author = author or Author("rollback-ledger/client", Clock())
         self._blocking = Blocking(Clock(), HandlerThreads())
@@ -49,22 +61,38 @@ class Client:
         return hint if self.log.needs_a_processor else ""
 
     def ask(self, question: q.Question[q.Answer]) -> q.Answer:
+        if self._waits_for_the_index and _begins_a_search(question):
+            self._wait_for_the_index()
         return complete(self._ask(question, self._blocking))
 
     def report(self, run_id: str) -> Report:
         return self.ask(q.ReportOf(run_id))
 
-    def cases(self, wanted: CaseFilter, limit: int | None = None) -> list[Case]:
+    def runs(self, wanted: RunSearch, limit: int | None = None) -> Iterator[RunSummary]:
+        """Newest first. Pages are fetched as they are needed, and grow, since many callers want only the first few."""
+        after, size, left = None, limit or _RUNS_ON_THE_FIRST_PAGE, sys.maxsize if limit is None else limit
+        while size := min(size, left, RUNS_PER_PAGE):
+            page = self.ask(FindRuns(wanted, after, size))
+            yield from page
+            if len(page) < size:
+                return
+            after, size, left = page[-1].run_id, 4 * size, left - size
+
+    def cases(self, wanted: CaseFilter, limit: int | None = None, narrowed: RunSearch | None = None) -> list[Case]:
         """Open cases come most urgent first, and then closed ones, latest first."""
-        steps = list(dict.fromkeys(key[1:] for key in self.ask(q.CaseKeys(wanted, limit))))
+        if narrowed is None or narrowed == RunSearch():
+            keys = self.ask(q.CaseKeys(wanted, limit))  # An older server can answer this too.
+        else:
+            keys = self.ask(FindCaseKeys(wanted, narrowed, limit))
+        steps = list(dict.fromkeys(key[1:] for key in keys))
         # By run, so that a long one is not folded again for every page.
         by_run = sorted(steps)
         pages = (by_run[start : start + q.CASES_PER_QUESTION] for start in range(0, len(steps), q.CASES_PER_QUESTION))
         found = {(case.run_id, case.step): case for page in pages for case in self.ask(q.CasesAt(page))}
         return [found[step] for step in steps if step in found]
 
-    def open_cases(self) -> list[Case]:
-        return [case for case in self.cases(CaseFilter()) if case.outcome is None]
+    def open_cases(self, narrowed: RunSearch | None = None) -> list[Case]:
+        return [case for case in self.cases(CaseFilter(), narrowed=narrowed) if case.outcome is None]
 
     def request(self, run_id: str, data: Payload, refused: str) -> None:
         """Append an event and make sure that it counted. `refused` opens the error's sentence if it did not."""
@@ -105,6 +133,14 @@ class Client:
                 raise TimeoutError(f"{not_settled(run_id, status)} after {timeout:g} s.{self.processor_hint}")
         return report
 
+    def _wait_for_the_index(self) -> None:
+        """In short turns, so that no request times out, and a first build can say how far it is."""
+        report_at = 0.0
+        while (share := self.ask(BuildSearchIndex(_SECONDS_OF_INDEXING))) < 1:
+            if monotonic() >= report_at:
+                logger.warning("Building the search index: %d%% done. Later searches need not wait.", share * 100)
+                report_at = monotonic() + _SECONDS_BETWEEN_REPORTS
+
     def _can_be_rolled_back(self, run_id: str) -> bool:
         status = self.ask(q.StatusOf(run_id))
         if status not in (RunStatus.ROLLING_BACK, RunStatus.NEEDS_HUMAN):
@@ -124,3 +160,9 @@ class Client:
                 f"There is no run {run_id!r} in {self.log.url}. `rollback-ledger runs` lists them."
             ) from None
         return answer
+
+
+def _begins_a_search(question: object) -> bool:
+    if isinstance(question, FindRuns):
+        return question.after is None and question.wanted.needs_the_index
+    return isinstance(question, FindCaseKeys) and question.narrowed.needs_the_index

@@ -1,9 +1,11 @@
 """The object that an agent opens."""
 
 import asyncio
+import logging
 import os
 import threading
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from datetime import date, timedelta
 from typing import Self
 
 from rollback_ledger.locations import locate
@@ -20,6 +22,9 @@ from rollback_schemas.handles import read_handle
 from rollback_schemas.labels import check_labels
 from rollback_schemas.limits import check_name
 from rollback_schemas.reports import Report
+from rollback_schemas.searches import RunSearch, RunSummary
+
+logger = logging.getLogger("rollback_ledger")
 
 
 class Ledger:
@@ -149,9 +154,55 @@ class Ledger:
             runtime.client.rewind(id, to)
         runtime.follow_rollback(id)
 
-    def cases(self) -> list[Case]:
-        """The open cases of every app in the ledger, or of those that the token is for, most urgent first."""
-        return self._runtime.client.open_cases()
+    def runs(
+        self,
+        *,
+        labels: Mapping[str, str] | None = None,
+        search: str | None = None,
+        since: str | date | timedelta | None = None,
+        until: str | date | timedelta | None = None,
+        status: str | None = None,
+    ) -> Iterator[RunSummary]:
+        """The runs that fit all that is given, newest first: of every app, or of those that the token is for.
+
+        Args:
+            labels: each must match exactly. A child has its ancestors' labels too.
+            search: text in an id, action, resource, argument, result or label, in any case.
+            since: they started at this time or later: `"2h"`, `"2026-12-25 14:00"`, a datetime, date or timedelta.
+            until: they started before this time. A time with no zone is this machine's.
+            status: a `RunStatus`.
+        """
+        return self._runtime.client.runs(self._search(labels, search, since, until, status))
+
+    def cases(
+        self,
+        *,
+        labels: Mapping[str, str] | None = None,
+        search: str | None = None,
+        since: str | date | timedelta | None = None,
+        until: str | date | timedelta | None = None,
+    ) -> list[Case]:
+        """The open cases of every app in the ledger, or of those that the token is for, most urgent first.
+
+        `labels` and `search` pick their runs, as in `runs`. `since` and `until` go by when a case opened.
+        """
+        return self._runtime.client.open_cases(self._search(labels, search, since, until))
+
+    def _search(
+        self,
+        labels: Mapping[str, str] | None,
+        search: str | None,
+        since: str | date | timedelta | None,
+        until: str | date | timedelta | None,
+        status: str | None = None,
+    ) -> RunSearch:
+        from rollback_ledger.searching import read_search  # Most agents never search, and need not import dateutil.
+
+        now = self._runtime.session.author.clock.now()
+        asked = read_search(labels=labels, search=search, since=since, until=until, status=status, now=now)
+        if asked.reading:
+            logger.info("%s", asked.reading)
+        return asked.wanted
 
     @property
     def _runtime(self) -> Runtime:

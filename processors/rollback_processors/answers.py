@@ -14,6 +14,8 @@ from rollback_processors.differences import was_never_seen
 from rollback_processors.families import Load, Tree, tree_of
 from rollback_processors.preview import preview_of, preview_of_rewind
 from rollback_processors.resources import Resources
+from rollback_processors.search.finder import Finder
+from rollback_processors.search.lineage import Lineage
 from rollback_processors.storage import Queries
 from rollback_processors.storage.case_search import case_keys
 from rollback_processors.storage.conditions import Apps
@@ -27,6 +29,8 @@ from rollback_schemas.envelope import Event
 from rollback_schemas.handles import read_handle
 from rollback_schemas.limits import MAX_ANCESTORS
 from rollback_schemas.listings import CaseInFull
+from rollback_schemas.reports import Report
+from rollback_schemas.searches import BuildSearchIndex, FindCaseKeys, FindRuns
 from rollback_schemas.vocabulary import Method, RunStatus
 
 _FINISHED = (RunStatus.COMPLETED, RunStatus.ROLLED_BACK, RunStatus.RESOLVED)
@@ -40,11 +44,13 @@ class Answers:
         self,
         queries: Queries,
         resources: Resources,
+        finder: Finder,
         append: Callable[[Event], object],
         committed: Callable[[str], RunState | None],
     ) -> None:
         self._queries = queries
         self._resources = resources
+        self._finder = finder
         self._append = append
         self._committed = committed
 
@@ -71,7 +77,7 @@ class Answers:
             case q.StatusOf(run_id):
                 return self.status(run_id)
             case q.ReportOf(run_id):
-                return self.tree(run_id).report(apps)
+                return self.report(self.tree(run_id), apps)
             case q.PastOf(run_id):
                 return _past_of(self._state(run_id))
             case q.PausedRuns(app, key):
@@ -83,6 +89,12 @@ class Answers:
                 return _keys_of_finished(run) if self._has_finished_ancestors(run) else {}
             case q.Runs(status, app, limit):
                 return queries.runs(status=status, app=app, apps=apps, limit=-1 if limit is None else limit)
+            case FindRuns(wanted, after, limit):
+                return self._finder.runs(wanted, apps, after, limit)
+            case FindCaseKeys(wanted, narrowed, limit):
+                return self._finder.case_keys(wanted._replace(apps=apps), narrowed, limit)
+            case BuildSearchIndex(seconds):
+                return self._finder.index.catch_up(seconds)
             case q.TimelineOf(run_id):
                 self.status(run_id)
                 return timeline_of(queries.timeline(run_id))
@@ -117,6 +129,14 @@ class Answers:
 
     def tree(self, run_id: str) -> Tree:
         return tree_of(self._state(run_id), self._queries.state)
+
+    def report(self, tree: Tree, apps: Apps) -> Report:
+        return tree.report(apps, self.labels(tree.run))
+
+    def labels(self, run: RunState) -> dict[str, str]:
+        if run.family.parent is None:
+            return dict(run.agent.labels or {})
+        return Lineage(self._queries).labels_of(run)
 
     def _objection(self, run_id: str, to: Callable[[RunState], str | None], load: Load) -> str | None:
         """Memory spares folding a long run, but may lack another process's last events.

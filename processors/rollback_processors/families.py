@@ -3,7 +3,7 @@
 A parent's own state has what its children last reported, which can lag. A reader goes by the children's own states.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from rollback_processors.core import RunState
@@ -26,11 +26,16 @@ class Tree(NamedTuple):
     children: dict[str, "Tree"]
     """Those that the ledger has."""
 
-    def report(self, apps: Apps = None) -> Report:
-        return report_of(self.run, self.reports_of_children(apps))
+    def report(self, apps: Apps = None, inherited: Mapping[str, str] | None = None) -> Report:
+        """`inherited` has the labels of the run's ancestors."""
+        labels = {**(inherited or {}), **(self.run.agent.labels or {})}
+        report = report_of(self.run, self.reports_of_children(apps, labels))
+        return report.model_copy(update={"labels": labels}) if labels else report
 
-    def reports_of_children(self, apps: Apps) -> dict[str, Report]:
-        return {child_id: tree.report(apps) for child_id, tree in self.children.items() if tree.is_shown_to(apps)}
+    def reports_of_children(self, apps: Apps, labels: Mapping[str, str]) -> dict[str, Report]:
+        return {
+            child_id: tree.report(apps, labels) for child_id, tree in self.children.items() if tree.is_shown_to(apps)
+        }
 
     def is_shown_to(self, apps: Apps) -> bool:
         return apps is None or self.run.agent.app in apps
@@ -59,7 +64,7 @@ def tree_of(run: RunState, load: Load, only: Iterable[Child] | None = None) -> T
     return Tree(replace(run, family=family) if children else run, children)
 
 
-def report_of_part(run: RunState, rewind: Rewind, load: Load, apps: Apps = None) -> Report:
+def report_of_part(run: RunState, rewind: Rewind, load: Load, apps: Apps, labels: dict[str, str]) -> Report:
     """It costs what the part holds, whatever came before."""
     tree = tree_of(run, load, children_in(run, rewind))
     run, parts = tree.run, run.parts
@@ -78,7 +83,8 @@ def report_of_part(run: RunState, rewind: Rewind, load: Load, apps: Apps = None)
         steps=[step_report(run, run.steps[number]) for number in numbers],
         unreadable=[hole.data.account for hole in run.holes],
         part=rewind.part,
-        children=child_reports(children_in(run, rewind), tree.reports_of_children(apps)),
+        labels=labels,
+        children=child_reports(children_in(run, rewind), tree.reports_of_children(apps, labels)),
         not_covered=sorted(each.run_id for each in run.family.nested.values() if parts.covers(rewind, each)),
         unplaced=list(unplaced_children(run, rewind, lambda child: tree_of(load(child.id), load).run.status)),
     )

@@ -5,9 +5,8 @@ from typing import Annotated
 import typer
 
 from rollback_ledger.cli.common import Json, RunId, Url, connect, local_time, print_json, print_table, say
-from rollback_schemas.base import utc
-from rollback_schemas.questions import Runs, TimelineOf
-from rollback_schemas.vocabulary import RunStatus
+from rollback_ledger.cli.filters import App, Label, Search, Since, Status, Until
+from rollback_schemas.questions import TimelineOf
 
 commands = typer.Typer()
 
@@ -15,31 +14,46 @@ commands = typer.Typer()
 @commands.command()
 def runs(
     url: Url = None,
-    status: Annotated[RunStatus | None, typer.Option(case_sensitive=False, help="Only runs with this status.")] = None,
-    app: Annotated[str | None, typer.Option(help="Only this app's runs.")] = None,
+    label: Label = None,
+    search: Search = None,
+    since: Since = None,
+    until: Until = None,
+    status: Status = None,
+    app: App = None,
     limit: Annotated[int, typer.Option(min=0, max=2**31, help="At most this many. 0 lists all.")] = 100,
     as_json: Json = False,
 ) -> None:
-    """List runs, newest first."""
+    """List runs, newest first. With several filters, those that fit them all."""
+    from rollback_ledger.searching import read_search
+
+    asked = read_search(labels=label, search=search, since=since, until=until, status=status, app=app)
+    if asked.reading:
+        typer.echo(asked.reading, err=True)
     with connect(url) as client:
-        rows = client.ask(Runs(status, app, limit + 1 if limit else None))
+        found = list(client.runs(asked.wanted, limit + 1 if limit else None))
     listed = [
         {
-            "run_id": row.run_id,
-            "app": row.app,
-            "status": row.status,
-            "steps": row.steps,
-            "started_at": utc(row.started_at),
+            "run_id": run.run_id,
+            "app": run.app,
+            "status": run.status,
+            "steps": run.step_count,
+            "started_at": run.started_at,
+            "labels": run.labels,
+            "parent": run.parent,
         }
-        for row in rows[: limit or None]
+        for run in found[: limit or None]
     ]
     if as_json:
         print_json(listed)
     elif listed:
-        print_table(["run", "app", "status", "steps", "started"], [list(row.values()) for row in listed])
+        extras = [name for name in ("labels", "parent") if any(row[name] for row in listed)]
+        print_table(
+            ["run", "app", "status", "steps", "started", *extras],
+            [[*list(row.values())[:5], *(_in_words(row[name]) for name in extras)] for row in listed],
+        )
     else:
-        say("No runs.")
-    if len(rows) > len(listed):
+        say("No runs." if asked.is_empty else f"No runs with {asked.in_words}.")
+    if len(found) > len(listed):
         typer.echo(f"These are the newest {limit}. Use --limit for more.", err=True)
 
 
@@ -52,8 +66,15 @@ def show(run_id: RunId, url: Url = None, as_json: Json = False) -> None:
     if as_json:
         print_json({**report.model_dump(), "summary": report.summary, "timeline": timeline})
         return
-    print(report.summary, end="\n\n")
+    print(report.summary)
+    if report.labels:
+        say(f"Labels: {_in_words(report.labels)}")
+    print()
     print_table(
         ["time", "step", "what happened"],
         [(local_time(entry.time, "milliseconds"), entry.step, entry.text) for entry in timeline],
     )
+
+
+def _in_words(cell: object) -> object:
+    return ", ".join(f"{name}={value}" for name, value in cell.items()) if isinstance(cell, dict) else cell

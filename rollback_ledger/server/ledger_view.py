@@ -12,8 +12,8 @@ from rollback_ledger.server.overview import audit_of, held_actions, overview_of
 from rollback_processors.core import StepState
 from rollback_processors.families import Tree
 from rollback_processors.preview import preview_of, preview_of_rewind
+from rollback_processors.search.lineage import Lineage
 from rollback_processors.storage.conditions import Apps
-from rollback_processors.storage.pages import RunPages
 from rollback_processors.storage.queries import HeldAction
 from rollback_processors.storage.totals import queue_size
 from rollback_processors.transports.local import LocalLog
@@ -28,12 +28,12 @@ _Value = TypeVar("_Value")
 class LedgerView:
     """Its methods read the store, so call them on a thread."""
 
-    def __init__(self, log: LocalLog, histories: Histories, run_pages: RunPages, apps: Apps) -> None:
+    def __init__(self, log: LocalLog, histories: Histories, apps: Apps) -> None:
         self.apps = apps
         self._log = log
         self._histories = histories
         queries = log.queries
-        self.listings = Listings(queries, histories, run_pages, apps)
+        self.listings = Listings(queries, histories, log.finder, apps)
         self.queue_size = Background(lambda: queue_size(queries, apps, time.time()), rest_factor=5)
         self.overview = Background(partial(overview_of, queries, apps), rest_factor=20)
         self.audit = Background(partial(audit_of, queries, apps), rest_factor=50)
@@ -61,7 +61,12 @@ class LedgerView:
         return self._histories.tree(run_id)
 
     def report(self, run_id: str) -> Report:
-        return self.masked(self.tree(run_id).report(self.apps))
+        return self.masked(self.tree(run_id).report(self.apps, self.labels(run_id)))
+
+    def labels(self, run_id: str) -> dict[str, str]:
+        """The run's own, and those that it inherits."""
+        self.require_run(run_id)
+        return Lineage(self._log.queries).labels(run_id)
 
     def preview(self, run_id: str, to: str | None = None) -> list[PlannedStep]:
         tree, queries, apps = self.tree(run_id), self._log.queries, self.apps

@@ -1,24 +1,28 @@
-"""Pages of runs, cases and commands. A cursor holds only what is in the log, so every server can go on from it."""
+"""Pages of runs, cases and commands. A cursor holds nothing of one server's, so every server can go on from it."""
 
 import base64
+import math
+import re
 import time
-from datetime import datetime
-from typing import Literal, TypeVar
+from typing import Annotated, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 from pydantic_core import to_json
 
+from rollback_ledger.searching import Asked, read_search
 from rollback_ledger.server.histories import Histories
-from rollback_processors.storage import Queries, case_search
+from rollback_processors.search.finder import Finder
+from rollback_processors.storage import Queries
 from rollback_processors.storage.conditions import Apps
-from rollback_processors.storage.pages import RunPages, steps_by_status, steps_with_external_probes
+from rollback_processors.storage.pages import steps_with_external_probes
 from rollback_processors.views import case_of
 from rollback_schemas import listings
-from rollback_schemas.base import Name, StepNumber, utc
+from rollback_schemas.base import Name, StepNumber
 from rollback_schemas.cases import Case
 from rollback_schemas.commands import Command
 from rollback_schemas.errors import InvalidInput
-from rollback_schemas.vocabulary import CaseReason, CommandKind, Reversibility, RunStatus, StepStatus
+from rollback_schemas.searches import LONGEST_SEARCH, RunSummary
+from rollback_schemas.vocabulary import CaseReason, CommandKind, Reversibility, RunStatus
 
 _Key = TypeVar("_Key")
 _Row = TypeVar("_Row", bound=tuple[object, ...])
@@ -40,13 +44,50 @@ class Paging(BaseModel):
     cursor: str | None = Field(default=None, max_length=2000, description="`next` from the page before.")
 
 
-class RunFilter(Paging):
+class Narrowing(BaseModel):
+    """The filters that runs, cases and bulk rollbacks share."""
+
+    label: list[str] = Field(default=[], description="`name=value`, matched exactly. Repeat it to ask for several.")
+    search: Annotated[str, Field(min_length=1, max_length=LONGEST_SEARCH)] | None = Field(
+        default=None, description="Text in an id, action, resource, argument, result or label, in any case."
+    )
+    since: str | None = Field(default=None, description="Such as `2h`, `yesterday` or `2026-12-25 14:00`.")
+    until: str | None = Field(default=None, description="Likewise. That time itself is left out.")
+    zone: Name | None = Field(default=None, description="For times that name none, as `Europe/Berlin`. Default: UTC.")
+
+    def asked(self, status: str | None = None, app: str | None = None, now: float | None = None) -> Asked:
+        has_times = self.since is not None or self.until is not None
+        return read_search(
+            labels=self.label,
+            search=self.search,
+            since=self.since,
+            until=self.until,
+            status=status,
+            app=app,
+            zone=self.zone if has_times and self.zone else "UTC",
+            now=now,
+        )
+
+
+class NarrowedPaging(Paging, Narrowing):
+    def began_at(self) -> float | None:
+        """When the first page was asked for, if that matters. The cursor has it, so that `2h` does not slide."""
+        if self.since is None and self.until is None:
+            return None
+        _, dot, milliseconds = (self.cursor or "").partition(".")
+        if not dot:
+            return math.ceil(time.time() * 1_000) / 1_000
+        if not re.fullmatch(r"[0-9]{1,14}", milliseconds):
+            raise InvalidInput(_NOT_A_CURSOR)
+        return int(milliseconds) / 1_000
+
+
+class RunFilter(NarrowedPaging):
     status: RunStatus | None = None
     app: Name | None = None
-    search: Name | None = Field(default=None, description="Text that the run id contains.")
 
 
-class CaseFilter(Paging):
+class CaseFilter(NarrowedPaging):
     status: Literal["open", "unclaimed", "claimed", "overdue", "closed"] = Field(
         default="open", description="`open` is every case that is not closed."
     )
@@ -62,19 +103,15 @@ class CommandFilter(Paging):
     action: Name | None = None
 
 
-class RunSummary(BaseModel):
-    run_id: str
-    app: str
-    status: RunStatus
-    started_at: datetime
-    steps: dict[StepStatus, int] = Field(description="How many steps have each status.")
+class NarrowedPage(Page):
+    reading: str = Field(default="", description="How `since` and `until` were read.")
 
 
-class RunPage(Page):
+class RunPage(NarrowedPage):
     items: list[RunSummary]
 
 
-class CasePage(Page):
+class CasePage(NarrowedPage):
     items: list[Case]
 
 
@@ -83,34 +120,21 @@ class CommandPage(Page):
 
 
 class Listings:
-    def __init__(self, queries: Queries, histories: Histories, run_pages: RunPages, apps: Apps) -> None:
+    def __init__(self, queries: Queries, histories: Histories, finder: Finder, apps: Apps) -> None:
         self._queries = queries
         self._histories = histories
-        self._run_pages = run_pages
+        self._finder = finder
         self._apps = apps
 
     def runs(self, wanted: RunFilter) -> RunPage:
         """Newest first."""
         (after,) = _key(wanted, _RUN_KEY) or (None,)
-        if after is not None:
-            app = self._queries.app_of(after)
-            if app is None or (self._apps is not None and app not in self._apps):
-                raise InvalidInput(_NOT_A_CURSOR)
-        found = self._run_pages.page(
-            self._apps, status=wanted.status, app=wanted.app, search=wanted.search, after=after, limit=wanted.limit + 1
-        )
-        rows, cursor = _cut(found, wanted.limit, key_columns=1)
-        items = [
-            RunSummary(
-                run_id=run_id,
-                app=app,
-                status=status,
-                started_at=utc(started_at),
-                steps=steps_by_status(self._queries, run_id),
-            )
-            for run_id, app, status, started_at in rows
-        ]
-        return RunPage(items=items, next=cursor)
+        if after is not None and not self._finder.shows(after, self._apps):
+            raise InvalidInput(_NOT_A_CURSOR)
+        asked = wanted.asked(wanted.status, wanted.app, now := wanted.began_at())
+        found = self._finder.runs(asked.wanted, self._apps, after, wanted.limit + 1)
+        _, cursor = _cut([(run.run_id,) for run in found], wanted.limit, now)
+        return RunPage(items=found[: wanted.limit], next=cursor, reading=asked.reading)
 
     def cases(self, wanted: CaseFilter) -> CasePage:
         """Open ones most urgent first, closed ones latest first."""
@@ -119,40 +143,42 @@ class Listings:
             status=listings.Showing("open" if overdue else wanted.status),
             apps=self._apps,
             due_before=time.time() if overdue else None,
-            **wanted.model_dump(exclude={"status", "limit", "cursor"}),
+            **wanted.model_dump(exclude={"status", *NarrowedPaging.model_fields}),
         )
-        keys = case_search.case_keys(self._queries, search, wanted.limit + 1, _key(wanted, _CASE_KEY))
-        rows, cursor = _cut(keys, wanted.limit, key_columns=3)
+        asked = wanted.asked(now=(now := wanted.began_at()))
+        keys = self._finder.case_keys(search, asked.wanted, wanted.limit + 1, _key(wanted, _CASE_KEY))
+        rows, cursor = _cut(keys, wanted.limit, now)
         items = []
         for _, run_id, number in rows:
             run = self._histories.of(run_id).run
             step = run.steps[number]
             if step.case is not None and (step.case.outcome is not None) == closed:
                 items.append(case_of(run, step, step.case))
-        return CasePage(items=items, next=cursor)
+        return CasePage(items=items, next=cursor, reading=asked.reading)
 
     def external_probes(self, wanted: CommandFilter) -> CommandPage:
         after = _key(wanted, _COMMAND_KEY)
         steps = steps_with_external_probes(
             self._queries, self._apps, app=wanted.app, action=wanted.action, after=after, limit=wanted.limit + 1
         )
-        rows, cursor = _cut(steps, wanted.limit, key_columns=2)
+        rows, cursor = _cut(steps, wanted.limit)
         # The step may have moved on to its undo since its row was read.
         commands = (self._queries.open_command(run_id, number) for run_id, number in rows)
         return CommandPage(items=[c for c in commands if c is not None and c.kind == CommandKind.PROBE], next=cursor)
 
 
-def _cut(rows: list[_Row], limit: int, key_columns: int) -> tuple[list[_Row], str | None]:
+def _cut(rows: list[_Row], limit: int, began_at: float | None = None) -> tuple[list[_Row], str | None]:
     """A row past the limit shows that there is another page, which starts after this one's last key."""
     if len(rows) <= limit:
         return rows, None
-    return rows[:limit], base64.urlsafe_b64encode(to_json(rows[limit - 1][:key_columns])).decode().rstrip("=")
+    key = base64.urlsafe_b64encode(to_json(rows[limit - 1])).decode().rstrip("=")
+    return rows[:limit], key if began_at is None else f"{key}.{round(began_at * 1_000)}"
 
 
 def _key(paging: Paging, shape: TypeAdapter[_Key]) -> _Key | None:
     if paging.cursor is None:
         return None
     try:
-        return shape.validate_json(base64.urlsafe_b64decode(paging.cursor + "=="))
+        return shape.validate_json(base64.urlsafe_b64decode(paging.cursor.partition(".")[0] + "=="))
     except ValueError:
         raise InvalidInput(_NOT_A_CURSOR) from None

@@ -37,12 +37,14 @@ def serving(
     from rollback_ledger.server.handshakes import Handshake
     from rollback_ledger.server.services import Services
     from rollback_processors.metrics import Metrics
+    from rollback_processors.search.warming import kept_warm
 
     names = check_exposure(host, tokens, allowed_hosts)
     with listen(host, port) as listener, Metrics(log) as metrics, ExitStack() as stack:
         services = Services(log, metrics, tokens.tokens if isinstance(tokens, TokensFile) else tokens, rate_limit)
         if isinstance(tokens, TokensFile):
             stack.enter_context(tokens.followed(services.access.replace_tokens))
+        stack.enter_context(kept_warm(log.finder.index, log.queries))
         scheme, protocol = ("http", Connection) if tls is None else ("https", partial(Handshake, tls))
         # uvloop is quicker, but goes on reading while a `Handshake` has paused, and so takes its first bytes.
         loop = "uvloop" if tls is None else "asyncio"

@@ -18,7 +18,6 @@ from rollback_ledger.server.tokens import Token
 from rollback_processors.metrics import Metrics
 from rollback_processors.storage.conditions import Apps
 from rollback_processors.storage.lookups import last_position
-from rollback_processors.storage.pages import RunPages
 from rollback_processors.transports.local import LocalLog
 from rollback_producers.authors import Author
 from rollback_producers.clock import Clock
@@ -32,7 +31,7 @@ class Services:
     def __init__(self, log: LocalLog, metrics: Metrics, tokens: Iterable[Token], rate_limit: int) -> None:
         self.metrics = metrics
         self.log = log
-        self.client = Client(log, Author(SOURCE, Clock()))
+        self.client = Client(log, Author(SOURCE, Clock()), waits_for_the_index=False)
         self.access = Access(tokens)
         self.limits = RateLimits(rate_limit)
         self.stopping: Future[None] = Future()
@@ -43,13 +42,12 @@ class Services:
         self.histories = Histories(log.queries)
         self.readiness = Readiness(log)
         self.sign_outs = SignOuts(log, self.client.author)
-        self._run_pages = RunPages(log.queries, is_copy=log.url.startswith("kafka:"))
         self._views: dict[Apps, LedgerView] = {}
 
     def view_of(self, caller: Caller) -> LedgerView:
         """Tokens of the same apps share one, and so share its totals. Use it on the event loop only."""
         if caller.apps not in self._views:
-            self._views[caller.apps] = LedgerView(self.log, self.histories, self._run_pages, caller.apps)
+            self._views[caller.apps] = LedgerView(self.log, self.histories, caller.apps)
         return self._views[caller.apps]
 
     def position(self) -> int:

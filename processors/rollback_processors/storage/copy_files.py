@@ -29,7 +29,7 @@ def take_free_file(folder: Path, name: str, held: ExitStack) -> Path:
 
 def _duplicate(source: Path, target: Path) -> None:
     partial = target.with_suffix(".partial")
-    for leftover in (partial, *target.parent.glob(f"{target.name}-*")):
+    for leftover in (partial, *(target.with_name(f"{target.name}-{end}") for end in ("wal", "shm", "journal"))):
         leftover.unlink(missing_ok=True)
     os.close(os.open(partial, os.O_CREAT, 0o600))
     try:

@@ -50,6 +50,7 @@ class Database:
         self.path = path and path.absolute()
         self._durable = durable
         self._closed = False
+        self._companion: Database | None = None
         self._writer = _Slot()
         self._readers = [self._writer] if path is None else [_Slot() for _ in range(8)]
         with _OPEN_LOCK:
@@ -99,8 +100,13 @@ class Database:
                 raise self._explain("read", error) from error
             return self._writer.generation, version
 
+    def close_with(self, companion: "Database") -> None:
+        self._companion = companion
+
     def close(self) -> None:
         self._closed = True
+        if self._companion is not None:
+            self._companion.close()
         for slot in self._slots():
             with slot.lock:
                 slot.close()

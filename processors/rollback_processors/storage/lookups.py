@@ -16,6 +16,12 @@ def last_position(queries: Queries) -> int:
         return event_rows.last_position(connection)
 
 
+def bodies_of(queries: Queries, run_id: str, limit: int | None = None) -> list[bytes]:
+    """Of the run's first events."""
+    query = "SELECT CAST(body AS BLOB) FROM events WHERE run_id = ? ORDER BY position LIMIT ?"
+    return [body for (body,) in queries.select(query, run_id, -1 if limit is None else limit)]
+
+
 def has_runs(queries: Queries) -> bool:
     return bool(queries.select("SELECT 1 FROM runs LIMIT 1"))
 

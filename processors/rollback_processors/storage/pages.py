@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 from rollback_processors.storage.conditions import Apps, where
 from rollback_processors.storage.queries import Queries
-from rollback_schemas.vocabulary import RunStatus, StepStatus
+from rollback_schemas.searches import RunSearch
+from rollback_schemas.vocabulary import WHOLE_RUN, StepStatus
 
 _INDEXES_BY_START = (
     "CREATE INDEX IF NOT EXISTS runs_by_start ON runs (started_at, run_id)",
@@ -15,7 +16,7 @@ _INDEXES_BY_START = (
 class ListedRun(NamedTuple):
     run_id: str
     app: str
-    status: RunStatus
+    status: str
     started_at: float
 
 
@@ -26,21 +27,22 @@ class RunPages:
         """Each copy interleaves the partitions in its own way, so there the runs' own start times give the order."""
         self._queries = queries
         self._order = ("started_at", "run_id") if is_copy else ("position",)
-        if is_copy:
+        self._lacks_indexes = is_copy
+
+    def page(self, wanted: RunSearch, apps: Apps, after: str | None, limit: int) -> list[ListedRun]:
+        """`after` is the id of the previous page's last run. Labels and text are for the search index."""
+        if self._lacks_indexes:
             # Not in the schema, where every writer of every store would pay for them.
-            with queries.database.writing() as connection:
+            with self._queries.database.writing() as connection:
                 for statement in _INDEXES_BY_START:
                     connection.execute(statement)
-
-    def page(
-        self, apps: Apps, *, status: str | None, app: str | None, search: str | None, after: str | None, limit: int
-    ) -> list[ListedRun]:
-        """`after` is the id of the previous page's last run, and `search` is text that the ids contain."""
+            self._lacks_indexes = False
         key = ", ".join(self._order)
         filters = {
-            "status = ?": status,
-            "app = ?": app,
-            "instr(lower(run_id), lower(?))": search,
+            "status = ?": wanted.status,
+            "app = ?": wanted.app,
+            "started_at >= ?": wanted.since,
+            "started_at < ?": wanted.until,
             f"({key}) < (SELECT {key} FROM runs WHERE run_id = ?)": after,
         }
         condition, values = where(apps, filters)
@@ -49,8 +51,11 @@ class RunPages:
         return list(map(ListedRun._make, self._queries.select(query, *values, limit)))
 
 
-def steps_by_status(queries: Queries, run_id: str) -> dict[StepStatus, int]:
-    return dict(queries.select("SELECT status, count(*) FROM steps WHERE run_id = ? GROUP BY status", run_id))
+def count_steps(queries: Queries, run_id: str) -> tuple[dict[StepStatus, int], int]:
+    """How many have each status, and how many there are besides the case of the whole run."""
+    query = f"SELECT status, count(*), sum(number != {WHOLE_RUN}) FROM steps WHERE run_id = ? GROUP BY status"
+    rows = queries.select(query, run_id)
+    return {status: count for status, count, _ in rows}, sum(row[2] for row in rows)
 
 
 def steps_with_external_probes(

@@ -5,6 +5,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, InvalidStateError
 from contextlib import contextmanager, suppress
+from functools import partial
 from time import monotonic
 from typing import Any
 
@@ -17,9 +18,10 @@ from rollback_processors.engine import Engine
 from rollback_processors.families import Tree, report_of_part
 from rollback_processors.outlines import status_of_part
 from rollback_processors.resources import Resources
+from rollback_processors.search.finder import Finder
 from rollback_processors.storage import Queries
 from rollback_processors.storage.conditions import Apps
-from rollback_processors.views import command_of, report_of
+from rollback_processors.views import command_of
 from rollback_processors.waiters import Waiters
 from rollback_producers.errors import UnknownRun
 from rollback_producers.ports import Log
@@ -49,7 +51,10 @@ class LocalLog(Log):
         self.on_changes: Callable[[list[Change]], None] | None = None
         """Told of each committed batch, likewise."""
         self._resources = Resources(self.queries, engine)
-        self._answers = Answers(self.queries, self._resources, lambda event: self.append(event), engine.store.committed)
+        self.finder = Finder(self.queries, is_copy=self.needs_a_processor)
+        self._answers = Answers(
+            self.queries, self._resources, self.finder, lambda event: self.append(event), engine.store.committed
+        )
         self._store = engine.store
         self._waiters = Waiters()
         self._watchers: dict[str, list[Watcher]] = {}
@@ -111,10 +116,10 @@ class LocalLog(Log):
         give_up_at = monotonic() + seconds
         run = await self._once(has_settled, run_id, seconds, waits)
         if run is None or not run.family.children:
-            return None if run is None else report_of(run)
+            return None if run is None else self._answers.report(Tree(run, {}), apps)
         tree: Tree = await waits.call(self._answers.tree, run_id, None)
         if not (unsettled := [each.id for each in tree.runs() if not has_settled(each)]):
-            report: Report = await waits.call(tree.report, apps, None)
+            report: Report = await waits.call(lambda _: self._answers.report(tree, apps), None, None)
             return report
         for other in unsettled:
             await self._once(has_settled, other, max(0.0, give_up_at - monotonic()), waits)
@@ -141,9 +146,10 @@ class LocalLog(Log):
         run = reached.result() if reached.done() else await waits.call(self.queries.state, run_id, None)
         if (rewind := rewind_in(run)) is None:
             raise UnknownRun(f"Run {run_id!r} has no such rewind.")
+        of_part = partial(report_of_part, run, rewind, self.queries.state, apps, self._answers.labels(run))
         if not run.family.children:
-            return report_of_part(run, rewind, self.queries.state, apps)
-        report: Report = await waits.call(lambda _: report_of_part(run, rewind, self.queries.state, apps), None, None)
+            return of_part()
+        report: Report = await waits.call(lambda _: of_part(), None, None)
         if question.seconds and not report.status.settled:
             await waits.sleep(min(question.seconds, _SECONDS_FOR_A_RELAY))  # A child has yet to tell that it reopened.
             return None

@@ -1,15 +1,14 @@
 """What every page is given, and how long lists are cut into pages."""
 
 import time
-from typing import Annotated, Any, NamedTuple, TypeVar
+from typing import Annotated, Any, NamedTuple, TypeVar, get_origin
 
 from fastapi import Query, Request
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 from starlette.responses import Response
 
 from rollback_ledger.server.console.rendering import render
 from rollback_ledger.server.console.visitors import Session
-from rollback_ledger.server.listings import Paging
 from rollback_ledger.server.services import Services
 from rollback_processors.storage.lookups import has_runs
 from rollback_schemas.envelope import explain
@@ -17,7 +16,7 @@ from rollback_schemas.errors import InvalidInput
 from rollback_schemas.events import CommandClaimed, CommandIssued
 from rollback_schemas.listings import Entry
 
-_Filter = TypeVar("_Filter", bound=Paging)
+_Filter = TypeVar("_Filter", bound=BaseModel)
 PageNumber = Annotated[int, Query(ge=1)]
 
 PATIENCE_SECONDS = 0.5
@@ -40,7 +39,10 @@ def render_page(request: Request, session: Session, services: Services, template
 
 def filter_of(request: Request, model: type[_Filter], **defaults: object) -> _Filter:
     """A form sends its empty fields too, and a link may have gained parameters on its way."""
-    given = {name: text for name in model.model_fields if (text := request.query_params.get(name, "").strip())}
+    given: dict[str, object] = {}
+    for name, field in model.model_fields.items():
+        if texts := [text.strip() for text in request.query_params.getlist(name) if text.strip()]:
+            given[name] = texts if get_origin(field.annotation) is list else texts[-1]
     try:
         return model.model_validate({**defaults, **given})
     except ValidationError as error:

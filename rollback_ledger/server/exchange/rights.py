@@ -9,6 +9,7 @@ from rollback_schemas import bulk, events
 from rollback_schemas import questions as q
 from rollback_schemas.base import Payload
 from rollback_schemas.exchange import Hello, NextCommands
+from rollback_schemas.searches import BuildSearchIndex, FindCaseKeys, FindRuns
 from rollback_schemas.subscriptions import HoldSubscription, NextChanges, ReleaseSubscription
 from rollback_schemas.vocabulary import CommandKind
 
@@ -25,6 +26,7 @@ EVENTS: dict[type[Payload], tuple[Role, ...]] = {
     **dict.fromkeys([events.RollbackRequested, events.RewindRequested], _OPERATORS + _WORKERS),
     **dict.fromkeys([events.BulkListed, events.BulkRequested], _OPERATORS),
 }
+_LISTINGS = (q.CaseKeys, q.CasesAt, FindRuns, FindCaseKeys, BuildSearchIndex)
 QUESTIONS: dict[type[q.Question[Any]], tuple[Role, ...]] = {
     Hello: tuple(Role),
     **dict.fromkeys([q.ApproachFor, q.AdmissionFor, q.PastOf, q.PausedRuns, q.StillAtWork, q.IsDone], _AGENTS),
@@ -33,13 +35,13 @@ QUESTIONS: dict[type[q.Question[Any]], tuple[Role, ...]] = {
     **dict.fromkeys([q.ObjectionToRewind, q.ReportOfPart], _AGENTS + READERS),
     **dict.fromkeys([NextCommands, q.StalledSteps, q.SightFor, q.CheckOnOlder], _POLLERS),
     q.ClearanceFor: _WORKERS,
-    **dict.fromkeys([q.CaseKeys, q.CasesAt], READERS + _WORKERS),
+    **dict.fromkeys(_LISTINGS, READERS + _WORKERS),
     **dict.fromkeys([q.Runs, q.TimelineOf, q.PreviewOf, q.PreviewOfRewind, q.CaseOf, q.AuditOf], READERS),
     **dict.fromkeys([NextChanges, HoldSubscription, ReleaseSubscription], READERS),
     **dict.fromkeys(bulk.QUESTIONS, READERS),
 }
-_FOR_AN_APPS_OWN_AGENTS = (events.RollbackRequested, events.RewindRequested, q.CaseKeys, q.CasesAt)
-"""`Ledger.rollback` and `Ledger.cases`. They would give an agent's token that is for every app far more than it had."""
+_FOR_AN_APPS_OWN_AGENTS = (events.RollbackRequested, events.RewindRequested, *_LISTINGS)
+"""`Ledger.rollback`, `cases` and `runs`. They would give an agent's token for every app far more than it had."""
 
 _REMEDIES = {
     Role.WORKER: " A Ledger is its app's worker too, unless it is opened with `worker=False`.",
@@ -67,7 +69,11 @@ def check_question(question: q.Question[Any], caller: Caller) -> None:
             _require(kind, _WORKERS, "Taking undo commands", caller)
         case q.AuditOf(app=None) if caller.apps is not None:
             raise AccessDenied(f"The token {caller.name} is limited to some apps, so name the catalog to audit.")
-    app = question.wanted.app if isinstance(question, q.CaseKeys) else getattr(question, "app", None)
+    app = (
+        question.wanted.app
+        if isinstance(question, q.CaseKeys | FindCaseKeys | FindRuns)
+        else getattr(question, "app", None)
+    )
     if app is not None:
         _require_app(app, caller)
 
