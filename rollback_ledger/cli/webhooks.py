@@ -12,11 +12,11 @@ commands = typer.Typer()
 
 @commands.command()
 def webhooks(
-    file: Annotated[Path, typer.Argument(envvar="ROLLBACK_LEDGER_WEBHOOKS", help="A TOML file of endpoints.")],
+    file: Annotated[Path, typer.Argument(envvar="ROLLBACK_LEDGER_WEBHOOKS", help="A TOML file of destinations.")],
     url: Url = None,
     check: Annotated[bool, typer.Option("--check", help="Check the file, and send nothing.")] = False,
 ) -> None:
-    """Send signed webhooks for opened, overdue and closed cases until stopped. `serve --webhooks` does so too."""
+    """Send webhooks and notifications about cases until stopped. `serve --webhooks` does so too."""
     from rollback_ledger.webhooks import read_endpoints, sending
 
     endpoints = read_endpoints(file)

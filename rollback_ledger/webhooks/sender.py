@@ -1,4 +1,4 @@
-"""Posts case changes to endpoints. Each endpoint has its own subscription, which is what makes retries durable."""
+"""Delivers case changes. Each destination has its own subscription, which is what makes retries durable."""
 
 import asyncio
 import logging
@@ -8,37 +8,42 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from time import monotonic
 
-import httpx
-from pydantic_core import to_json
-
 from rollback_ledger.subscriptions import Delivery, Subscription
-from rollback_ledger.webhooks.endpoints import Endpoint
-from rollback_schemas.errors import InvalidInput, LedgerError
+from rollback_ledger.webhooks.destination import Channel, Destination, Failed, Gone
+from rollback_schemas.errors import LedgerError
 
 logger = logging.getLogger("rollback_ledger")
 
 _FIRST_RETRY_SECONDS = 1.0
 _LONGEST_RETRY_SECONDS = 600.0
 _SECONDS_AFTER_AN_ERROR = 5.0
+_SECONDS_TO_FINISH = 2.0
+"""At a stop, for a message that is under way. One that is cut off may arrive and still be sent again."""
+_SECONDS_BETWEEN_LOOKS = 0.1
 _MAX_WAITING_CASES = 100
 """With this many cases waiting for a retry, the endpoint is down, and newer changes stay in the log."""
+_MAX_GATHERED_CHANGES = 5000
+_ALL_CASES = ""
 
 
 @contextmanager
-def sending(url: str | None, endpoints: Sequence[Endpoint]) -> Iterator[None]:
-    """Send the webhooks of the ledger at `url` in the background. What is unsent at the end goes out next time."""
+def sending(url: str | None, endpoints: Sequence[Destination]) -> Iterator[None]:
+    """Tell destinations about the ledger at `url`, in the background. What is unsent at the end goes out next time."""
     with ExitStack() as stack:
         couriers = [
-            _Courier(endpoint, stack.enter_context(Subscription(f"webhook.{endpoint.name}", url)))
-            for endpoint in endpoints
+            _Courier(each, stack.enter_context(Subscription(f"{each.SUBSCRIPTION_PREFIX}.{each.name}", url)))
+            for each in endpoints
         ]
         # A thread and a loop for each, so that not even a hung name lookup is shared.
         for courier in couriers:
             stack.enter_context(_in_background(courier))
-        yield
+        try:
+            yield
+        finally:
+            for courier in couriers:
+                courier.stop_by = monotonic() + _SECONDS_TO_FINISH
 
 
 @contextmanager
@@ -53,6 +58,7 @@ def _in_background(courier: "_Courier") -> Iterator[None]:
     try:
         yield
     finally:
+        thread.join(max(0.0, (courier.stop_by or 0.0) - monotonic()))
         loop.call_soon_threadsafe(task.cancel)
         thread.join()
         loop.close()
@@ -60,111 +66,93 @@ def _in_background(courier: "_Courier") -> Iterator[None]:
 
 @dataclass
 class _Line:
-    """One case's unsent changes. They go in order, and hold up no other case."""
+    """Unsent changes that go in order: those of one case, which hold up no other, or all that a digest gathers."""
 
     deliveries: deque[Delivery] = field(default_factory=deque)
-    due_at: float = 0.0
+    began_at: float = field(default_factory=monotonic)
+    gathered_at: float = 0.0
+    retry_at: float = 0.0
     backoff: float = _FIRST_RETRY_SECONDS
 
-
-class _Failed(Exception):
-    def __init__(self, why: str, retry_after: float = 0.0) -> None:
-        super().__init__(why)
-        self.retry_after = retry_after
-
-
-class _Gone(Exception):
-    pass
+    @property
+    def due_at(self) -> float:
+        return max(self.gathered_at, self.retry_at)
 
 
 class _Courier:
-    def __init__(self, endpoint: Endpoint, subscription: Subscription) -> None:
-        self._endpoint = endpoint
+    def __init__(self, destination: Destination, subscription: Subscription) -> None:
+        self.stop_by: float | None = None
+        self._destination = destination
+        self._title = f"{destination.KIND} {destination.name}"
+        self._gathering = destination.gathering
+        self._channel = destination.channel()
         self._subscription = subscription
         self._lines: dict[str, _Line] = {}
-        try:
-            self._http = httpx.AsyncClient(follow_redirects=False, timeout=None)
-        except (OSError, ValueError, ImportError, httpx.InvalidURL) as error:
-            raise InvalidInput(
-                f"Cannot set up HTTP for webhooks ({type(error).__name__}). Check SSL_CERT_FILE and HTTPS_PROXY."
-            ) from None
+        self._silent_until = 0.0
 
     async def run(self) -> None:
-        name = self._endpoint.name
-        async with self._http as http:
-            while True:
+        async with self._channel as channel:
+            while self.stop_by is None:
                 try:
-                    await self._turn(http)
-                except _Gone:
-                    logger.error("Webhook endpoint %s answered 410 Gone. It gets nothing more until a restart.", name)
+                    await self._turn(channel)
+                except Gone:
+                    logger.error("%s answered 410 Gone. It gets nothing more until a restart.", self._title)
                     return
                 except Exception as error:
-                    logger.error(
-                        "Webhooks to %s are held up: %s", name, error, exc_info=not isinstance(error, LedgerError)
-                    )
+                    logger.error("%s is held up: %s", self._title, error, exc_info=not isinstance(error, LedgerError))
                     await asyncio.sleep(_SECONDS_AFTER_AN_ERROR)
 
-    async def _turn(self, http: httpx.AsyncClient) -> None:
-        case_id = min(self._lines, key=lambda case_id: self._lines[case_id].due_at, default=None)
-        wait = None if case_id is None else max(0.0, self._lines[case_id].due_at - monotonic())
-        if case_id is not None and not wait:
-            await self._send_first(http, case_id)
-            wait = 0.0
+    async def _turn(self, channel: Channel) -> None:
+        wait = _SECONDS_BETWEEN_LOOKS
+        if self._lines:
+            key = min(self._lines, key=lambda key: self._lines[key].due_at)
+            wait = min(wait, max(0.0, max(self._lines[key].due_at, self._silent_until) - monotonic()))
+            if not wait:
+                await self._send_next(channel, key)
         # Taken between any two attempts, so that a case whose requests always hang cannot starve the new ones.
-        if len(self._lines) >= _MAX_WAITING_CASES:
-            await asyncio.sleep(wait or 0.0)
+        if self._is_full():
+            await asyncio.sleep(wait)
         elif (delivery := await self._subscription.receive_async(wait)) is not None:
             await self._accept(delivery)
 
-    async def _accept(self, delivery: Delivery) -> None:
-        endpoint = self._endpoint
-        if delivery.change in endpoint.events and (endpoint.since is None or delivery.time >= endpoint.since):
-            self._lines.setdefault(delivery.case.id, _Line()).deliveries.append(delivery)
-        else:
-            await delivery.ack_async()
+    def _is_full(self) -> bool:
+        gathered = self._lines.get(_ALL_CASES)
+        return len(gathered.deliveries) >= _MAX_GATHERED_CHANGES if gathered else len(self._lines) >= _MAX_WAITING_CASES
 
-    async def _send_first(self, http: httpx.AsyncClient, case_id: str) -> None:
-        line = self._lines[case_id]
-        delivery = line.deliveries[0]
+    async def _accept(self, delivery: Delivery) -> None:
+        if not self._destination.wants(delivery):
+            return await delivery.ack_async()
+        line = self._lines.setdefault(_ALL_CASES if self._gathering else delivery.case.id, _Line())
+        line.deliveries.append(delivery)
+        if (gathering := self._gathering) is not None:
+            line.gathered_at = min(monotonic() + gathering.quiet_seconds, line.began_at + gathering.longest_seconds)
+        return None
+
+    async def _send_next(self, channel: Channel, key: str) -> None:
+        line = self._lines[key]
+        deliveries = list(line.deliveries) if self._gathering else [line.deliveries[0]]
         try:
-            await self._post(http, delivery)
-        except _Failed as failure:
+            await channel.send(deliveries)
+        except Failed as failure:
             wait = min(max(line.backoff * random.uniform(0.8, 1.2), failure.retry_after), _LONGEST_RETRY_SECONDS)
-            line.due_at, line.backoff = monotonic() + wait, min(line.backoff * 2, _LONGEST_RETRY_SECONDS)
-            logger.warning(
-                "Webhook endpoint %s did not take case %r: %s. Trying again in %.0f s.",
-                *(self._endpoint.name, case_id, failure, wait),
-            )
+            line.retry_at, line.backoff = monotonic() + wait, min(line.backoff * 2, _LONGEST_RETRY_SECONDS)
+            if failure.holds_all:
+                # It keeps its place, so that a restart has no later change to repeat.
+                self._silent_until, line.retry_at = line.retry_at, 0.0
+            what = f"case {deliveries[0].case.id!r}" if len(deliveries) == 1 else f"{len(deliveries):,} changes"
+            logger.warning("%s did not take %s: %s. Trying again in %.0f s.", self._title, what, failure, wait)
             return
-        line.deliveries.popleft()
+        for _ in deliveries:
+            line.deliveries.popleft()
         line.backoff = _FIRST_RETRY_SECONDS
         if not line.deliveries:
-            del self._lines[case_id]
-        await delivery.ack_async()
+            del self._lines[key]
+        if self._gathering is not None:
+            self._silent_until = monotonic() + self._gathering.seconds_between_messages
+        await asyncio.to_thread(_acknowledge, deliveries)
 
-    async def _post(self, http: httpx.AsyncClient, delivery: Delivery) -> None:
-        endpoint, now, message_id = self._endpoint, datetime.now(UTC), f"msg_{delivery.id}"
-        body = to_json({"type": f"case.{delivery.change}", "timestamp": delivery.time, "data": delivery.case}).decode()
-        headers = {
-            "content-type": "application/json",
-            "user-agent": "rollback-ledger",
-            "webhook-id": message_id,
-            "webhook-timestamp": str(int(now.timestamp())),
-            "webhook-signature": endpoint.sign(message_id, now, body),
-        }
-        try:
-            # One deadline for the whole exchange, and the answer's body is never read: it may be endless.
-            async with (
-                asyncio.timeout(endpoint.timeout),
-                http.stream("POST", endpoint.url, content=body, headers=headers) as response,
-            ):
-                status, retry_after = response.status_code, response.headers.get("retry-after", "")
-        except TimeoutError:
-            raise _Failed(f"no answer within {endpoint.timeout:g} s") from None
-        except (httpx.HTTPError, httpx.InvalidURL, OSError) as error:
-            raise _Failed(repr(error)) from None
-        if status == httpx.codes.GONE:
-            raise _Gone
-        if not httpx.codes.is_success(status):
-            advice = ", and redirects are not followed" if httpx.codes.is_redirect(status) else ""
-            raise _Failed(f"it answered {status}{advice}", float(retry_after) if retry_after.isdecimal() else 0.0)
+
+def _acknowledge(deliveries: Sequence[Delivery]) -> None:
+    """Newest first: the place moves only with the oldest, so a digest costs one write and not one for each case."""
+    for delivery in reversed(deliveries):
+        delivery.ack()

@@ -1,64 +1,15 @@
-import base64
-import json
 import threading
 from datetime import UTC, datetime
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import NamedTuple
 
 import pytest
 from standardwebhooks import Webhook
 
 from rollback_ledger import InvalidInput
-from rollback_ledger.webhooks import Endpoint, read_endpoints, sending
+from rollback_ledger.webhooks import read_endpoints, sending
 from tests.support.queue import STUCK, open_desk
+from tests.support.receiver import NEW_SECRET, SECRET
 from tests.support.tools import COMMAND, ROOT
 from tests.support.waiting import PATIENCE, until
-
-SECRET, NEW_SECRET = ("whsec_" + base64.b64encode(letter * 32).decode() for letter in (b"a", b"b"))
-
-
-class Request(NamedTuple):
-    path: str
-    headers: dict
-    body: bytes
-    status: int
-
-
-class Receiver(ThreadingHTTPServer):
-    """`answer(path, payload)` gives each request's status."""
-
-    def __init__(self):
-        self.requests, self.answer = [], lambda path, payload: 204
-        super().__init__(("127.0.0.1", 0), Handler)
-
-    def endpoint(self, name="desk", **options):
-        return Endpoint(**{"name": name, "url": self.address(name), "secret": SECRET, **options})
-
-    def address(self, name):
-        return f"http://127.0.0.1:{self.server_port}/{name}"
-
-    def taken(self, name="desk"):
-        accepted = [request for request in self.requests if (request.path, request.status) == (f"/{name}", 204)]
-        payloads = [Webhook(SECRET).verify(request.body, request.headers) for request in accepted]
-        return [(payload["type"], payload["data"]["id"]) for payload in payloads]
-
-
-class Handler(BaseHTTPRequestHandler):
-    def do_POST(self):
-        body = self.rfile.read(int(self.headers["content-length"]))
-        status = self.server.answer(self.path, json.loads(body))
-        self.server.requests.append(Request(self.path, dict(self.headers), body, status))
-        self.send_response(status)
-        self.send_header("location", self.server.address("elsewhere"))
-        self.end_headers()
-
-
-@pytest.fixture
-def receiver():
-    with Receiver() as server:
-        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
-        yield server
-        server.shutdown()
 
 
 def test_opened_overdue_and_closed_are_sent_signed_and_in_order(url, receiver):
