@@ -1,8 +1,10 @@
 """Reported beside observed: whether the latest read of the real state bears out what was said of a step.
 
-Only a read that can speak of the present status may contradict it. That goes by the log's order, not by clocks.
+Only a read that can speak of the present status may contradict it. Within a run that goes by the log's order.
+Between runs Kafka has no order, so there it goes by the times of the processor's decisions.
 """
 
+from collections.abc import Callable
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -11,6 +13,7 @@ from pydantic import Field
 from rollback_processors.changes import Change
 from rollback_processors.core import StepState
 from rollback_processors.differences import was_never_seen
+from rollback_processors.mismatches import latest_reading
 from rollback_processors.views import evidence_of, last_read
 from rollback_schemas import events
 from rollback_schemas.base import Model
@@ -29,11 +32,13 @@ class Agreement(StrEnum):
 class Comparison(Model):
     step: int
     action: str
+    resource: str | None = Field(description="The name under which `/resource` has the history of what it touches.")
     reported: StepStatus
     observed: Evidence | None = Field(description="The latest read of the real state.")
     agreement: Agreement
     explanation: str
     checking: bool = Field(description="Someone has asked for a read, and it has not come yet.")
+    unanswered: bool = Field(description="A command has expired since the latest read, and nobody had answered it.")
 
 
 class Order(NamedTuple):
@@ -44,6 +49,8 @@ class Order(NamedTuple):
     read: int = 0
     """Of the command that the latest read answered, since the read may be as old as that."""
     status_time: float = 0.0
+    command_time: float = 0.0
+    read_time: float = 0.0
 
 
 def note_order(orders: dict[int, Order], change: Change) -> None:
@@ -54,46 +61,81 @@ def note_order(orders: dict[int, Order], change: Change) -> None:
     for before, step in change.steps():
         order = orders.get(step.number, Order())
         if has_read and step.trail[-1] is change.event:  # An answer that met an obstacle is not evidence.
-            order = order._replace(read=order.command)
+            order = order._replace(read=order.command, read_time=order.command_time)
         if isinstance(data, events.CommandIssued):
-            order = order._replace(command=change.position)
+            order = order._replace(command=change.position, command_time=change.event.time.timestamp())
         if before is None or before.status is not step.status:
             order = order._replace(status=change.position, status_time=change.event.time.timestamp())
         orders[step.number] = order
 
 
-def note_undos(undos: dict[str, int], change: Change) -> None:
-    data = change.event.data
-    if isinstance(data, events.Verdict) and data.status == StepStatus.REVERSED:
-        undos.update((step.intent.resource, change.position) for _, step in change.steps() if step.intent.resource)
-
-
-def compare(step: StepState, order: Order, *, superseded: bool, undone_at: int) -> Comparison:
+def compare(step: StepState, order: Order, *, superseded: bool, last_undo_time: Callable[[], float]) -> Comparison:
     """`superseded` says that a later step, of any run, has acted on the same resource and has not been undone.
 
-    `undone_at` is the position at which one of the run's steps on that resource was last reversed.
+    `last_undo_time` tells when such a step was last reversed. It may have to fold that step's run.
     """
     read = last_read(step)
-    agreement, explanation = _judge(step, read, order, superseded, undone_at)
+    agreement, explanation = _judge(step, read, order, superseded)
+    is_conclusive = agreement in (Agreement.MATCH, Agreement.MISMATCH)
+    if is_conclusive and (doubt := _doubt_from_other_steps(step, order, last_undo_time)):
+        agreement, explanation = Agreement.INCONCLUSIVE, doubt
     checking = step.check_wanted or (step.command is not None and step.command.order.purpose == Purpose.CHECK)
-    if step.can_probe and not checking and isinstance(step.trail[-1].data, events.CommandExpired):
-        explanation += " Nobody answered the latest command. Is a worker or poller running?"
+    unanswered = step.can_probe and _has_expired_since_the_read(step)
+    if (checking or unanswered) and step.status is not StepStatus.REVERSING:
+        silence = _silence(step, checking)
+        if agreement is Agreement.MATCH:  # A mismatch stays: asking again must not hide one.
+            agreement, explanation = Agreement.INCONCLUSIVE, f"{silence} The read shown here is an older one."
+        else:
+            explanation = f"{explanation} {silence}"
     return Comparison(
         step=step.number,
         action=step.intent.action,
+        resource=step.intent.resource,
         reported=step.status,
         observed=read,
         agreement=agreement,
         explanation=explanation,
         checking=checking,
+        unanswered=unanswered,
     )
+
+
+def _has_expired_since_the_read(step: StepState) -> bool:
+    for event in reversed(step.trail):
+        if isinstance(event.data, events.CommandExpired | events.Confirmation | events.UndoReported):
+            return isinstance(event.data, events.CommandExpired)
+    return False
+
+
+def _silence(step: StepState, checking: bool) -> str:
+    if not checking:
+        return "Nobody answered the latest command. Is a worker or poller running?"
+    awaited = "processor" if step.command is None else "worker or poller"
+    return f"Nobody has answered the check yet. Is a {awaited} running?"
+
+
+def _doubt_from_other_steps(step: StepState, order: Order, last_undo_time: Callable[[], float]) -> str | None:
+    """Why the read may have shown another step's work, though no such step stands now."""
+    if step.status is StepStatus.REVERSED:
+        return None  # The core has weighed that, and the verdict is its answer.
+    if last_undo_time() > order.read_time:
+        return "A later step on the resource has been undone since this read, so check again."
+    reading = latest_reading(step)
+    if not isinstance(reading, events.Confirmation):
+        return None
+    if reading.obstacle is not None:
+        return "Another step was using the resource at the time of this read, so check again."
+    if reading.after_undo_of is not None and reading.seen == Seen.APPLIED and step.status in _CLAIMED_AS_GONE:
+        return "The undo of an older step on the resource may have left what looks like this change."
+    return None
 
 
 _Judgement = tuple[Agreement, str]
 _NEVER_SEEN = "No read has ever shown the change, so this one proves nothing."
+_CLAIMED_AS_GONE = (StepStatus.COMPENSATED, StepStatus.NOT_APPLIED)
 
 
-def _judge(step: StepState, read: Evidence | None, order: Order, superseded: bool, undone_at: int) -> _Judgement:
+def _judge(step: StepState, read: Evidence | None, order: Order, superseded: bool) -> _Judgement:
     if step.method is Method.UNDO:
         return Agreement.NO_PROBE, "Nothing reads its real state, so its undo is taken on trust."
     if not step.can_probe:
@@ -101,7 +143,7 @@ def _judge(step: StepState, read: Evidence | None, order: Order, superseded: boo
     if read is None:
         return Agreement.NOT_READ, "Its real state has not been read since the action."
     if read.outcome not in tuple(Seen):
-        return Agreement.INCONCLUSIVE, "The real state could not be read."
+        return Agreement.INCONCLUSIVE, "The latest read gave no answer: the real state could not be read."
     if step.status is StepStatus.NEEDS_HUMAN:
         return _judge_open_case(step, read, superseded)
 
@@ -117,8 +159,6 @@ def _judge(step: StepState, read: Evidence | None, order: Order, superseded: boo
         return Agreement.INCONCLUSIVE, "This read is older than the step's status, so it says nothing about that."
     if superseded:
         return Agreement.INCONCLUSIVE, "A later step has used the resource, so reads no longer speak of this one."
-    if step.status is StepStatus.APPLIED and order.read < undone_at:
-        return Agreement.INCONCLUSIVE, "A later step on the resource has been undone since this read, so check again."
     if read.outcome == Seen.CHANGED:
         return Agreement.INCONCLUSIVE, "Someone else has changed it since."
     return _judge_fresh_read(step, read.outcome == Seen.APPLIED, read.time.timestamp() - order.status_time)
@@ -126,7 +166,7 @@ def _judge(step: StepState, read: Evidence | None, order: Order, superseded: boo
 
 def _is_put_down_to_another_step(step: StepState) -> bool:
     """The core's own answer, by which it withdraws a verdict or lets it stand."""
-    answer = step.trail[-1].data
+    answer = latest_reading(step)
     if not isinstance(answer, events.Confirmation) or answer.seen != Seen.APPLIED:
         return step.watch_was_ended_by_notice
     return step.drift is None

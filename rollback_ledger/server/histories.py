@@ -2,19 +2,23 @@
 
 import threading
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
-from rollback_ledger.server.comparison import Comparison, Order, compare, note_order, note_undos
+from rollback_ledger.server.comparison import Comparison, Order, compare, note_order
 from rollback_processors.changes import Change
 from rollback_processors.core import RunState, StepState, evolve
+from rollback_processors.core.run.state import NEVER
 from rollback_processors.families import Tree, tree_of
 from rollback_processors.storage import Queries
 from rollback_processors.storage.event_rows import Row
 from rollback_processors.storage.lookups import is_superseded
+from rollback_processors.storage.resource_steps import last_undone_above
 from rollback_processors.timeline import timeline_of
 from rollback_producers.errors import UnknownRun
 from rollback_schemas.limits import check_name, split_step_id
 from rollback_schemas.listings import Entry
+from rollback_schemas.vocabulary import StepStatus
 
 _EVENTS_KEPT = 20_000
 """Over all runs. Beside them, the latest run or family that is larger than this is kept whole."""
@@ -24,8 +28,6 @@ class History(NamedTuple):
     run: RunState
     timeline: list[Entry]
     orders: dict[int, Order]
-    undos: dict[str, int]
-    """By resource, the position of the latest `reversed` verdict there."""
     events: int = 0
     last: tuple[int, float] = (0, 0.0)
     """The position and arrival time of its latest event."""
@@ -67,8 +69,18 @@ class Histories:
 
     def comparison(self, history: History, step: StepState) -> Comparison:
         superseded = step.can_probe and is_superseded(self._queries, history.run.id, step)
-        undone_at = history.undos.get(step.intent.resource or "", 0)
-        return compare(step, history.orders[step.number], superseded=superseded, undone_at=undone_at)
+        last_undo_time = partial(self._last_undo_time, history, step)
+        return compare(step, history.orders[step.number], superseded=superseded, last_undo_time=last_undo_time)
+
+    def _last_undo_time(self, history: History, step: StepState) -> float:
+        undone = last_undone_above(self._queries, history.run.id, step)
+        if undone is None:
+            return 0.0
+        its = history if undone.run_id == history.run.id else self.of(undone.run_id)
+        # The table can be ahead of a history, and then the undo is newer than any read in it.
+        if undone.number not in its.orders or its.run.steps[undone.number].status is not StepStatus.REVERSED:
+            return NEVER
+        return its.orders[undone.number].status_time
 
     def _existing(self, run_id: str) -> History:
         history = self._up_to_date(check_name(run_id, "run id"))
@@ -82,7 +94,7 @@ class Histories:
             rows = queries.rows_of(run_id, since=kept.last[0])
             if rows and _place(rows[0]) == kept.last:  # A copy that was copied afresh has other positions.
                 return _extended(kept, rows[1:], queries)
-        return _extended(History(RunState(run_id), [], {}, {}), queries.rows_of(run_id), queries)
+        return _extended(History(RunState(run_id), [], {}), queries.rows_of(run_id), queries)
 
     def _keep(self, family: dict[str, History]) -> None:
         """Those that were used longest ago make room."""
@@ -107,7 +119,7 @@ def _place(row: Row) -> tuple[int, float]:
 def _extended(history: History, rows: list[Row], queries: Queries) -> History:
     if not rows:
         return history
-    run, orders, undos = history.run, dict(history.orders), dict(history.undos)
+    run, orders = history.run, dict(history.orders)
 
     # One at a time: each change holds a whole state, and a long run's would not fit in memory together.
     def changes() -> Iterator[Change]:
@@ -117,8 +129,7 @@ def _extended(history: History, rows: list[Row], queries: Queries) -> History:
             change = Change(row[0], event, run, evolve(run, event, row[2]))
             run = change.after
             note_order(orders, change)
-            note_undos(undos, change)
             yield change
 
     timeline = history.timeline + timeline_of(changes())
-    return History(run, timeline, orders, undos, history.events + len(rows), _place(rows[-1]))
+    return History(run, timeline, orders, history.events + len(rows), _place(rows[-1]))

@@ -3,6 +3,7 @@
 import pytest
 
 from rollback_ledger import Ledger, Seen
+from rollback_processors.mismatches import may_mismatch
 from tests.support.helpdesk import Helpdesk, failing, outcome
 from tests.support.http import HttpRun, ok
 from tests.support.systems import Roles
@@ -11,7 +12,17 @@ from tests.support.waiting import until
 
 def compared(server, run_id="r"):
     """The first step's row, once no read is awaited."""
-    return until(lambda: (row := ok(server.viewer.get(f"/runs/{run_id}/comparison"))[0])["checking"] is False and row)
+    return until(lambda: (row := first_row(server, run_id))["checking"] is False and row)
+
+
+def first_row(server, run_id="r"):
+    """Lists compare only the steps that `may_mismatch`, so every mismatch here is held against that."""
+    before = server.log.queries.state(run_id)
+    row = ok(server.viewer.get(f"/runs/{run_id}/comparison"))[0]
+    run = server.log.queries.state(run_id)
+    if row["agreement"] in ("match", "mismatch") and before.head == run.head:
+        assert may_mismatch(run, run.steps[1]) == (row["agreement"] == "mismatch")
+    return row
 
 
 def check(server, run_id="r"):
@@ -110,3 +121,64 @@ def test_a_read_from_before_a_rewind_says_nothing_of_the_step_that_stays(server)
         assert outcome(ledger, "r") == ["applied", "reversed"]
         assert brief(compared(server)) == ("applied", "reversed", "inconclusive")
         assert check(server) == ("applied", "applied", "match")
+
+
+@pytest.mark.parametrize("is_a_child", [False, True])
+def test_a_read_from_before_another_runs_undo_is_no_mismatch(either_server, is_a_child):
+    server, app = either_server, Roles()
+    with Ledger(app.catalog, server.url) as ledger:
+        with ledger.run("r") as run:
+            app.set_role("editor")
+            with ledger.run("later", parent=run.handle if is_a_child else None):
+                app.set_role("viewer")
+        assert check(server) == ("applied", "reversed", "inconclusive")
+        ok(server.dana.post("/runs/later/rollback"), 202)
+        assert outcome(ledger, "later") == ["reversed"]
+        assert brief(compared(server)) == ("applied", "reversed", "inconclusive")
+        assert check(server) == ("applied", "applied", "match")
+        app.role.write("viewer")
+        assert check(server) == ("applied", "reversed", "mismatch")
+
+
+def test_a_pollers_read_between_the_undos_of_two_later_runs_is_no_mismatch(server):
+    def poller_sees(seen):
+        ok(server.dana.post("/steps/r:1/check"), 202)
+        [command] = ok(server.poller.get("/probes"))["items"]
+        answer = {"run_id": "r", "step": 1, "command": command["id"], "seen": seen}
+        ok(server.poller.post("/confirmations", json=answer))
+
+    app, terms = Roles(), {"settle": 0}
+    HttpRun(server.agent, "r").step("add", "stateful_external", method="external", resource="user", turn=1, terms=terms)
+    with Ledger(app.catalog, server.url) as ledger:
+        for role in ("editor", "admin"):
+            with ledger.run(role):
+                app.set_role(role)
+        for role in ("admin", "editor"):
+            poller_sees("reversed")
+            ok(server.dana.post(f"/runs/{role}/rollback"), 202)
+            assert outcome(ledger, role) == ["reversed"]
+            assert brief(compared(server)) == ("applied", "reversed", "inconclusive")
+    poller_sees("reversed")
+    assert brief(compared(server)) == ("applied", "reversed", "mismatch")
+
+
+def test_a_check_that_nobody_answers_shows_no_match_and_neither_hides_nor_makes_a_mismatch(server):
+    app = Helpdesk(settle=0, confirm_within=2)
+    with Ledger(app.catalog, server.url) as ledger:
+        for run_id in ("match", "reused"):
+            with failing(ledger, run_id):
+                app.assign_policy(run_id)
+            outcome(ledger, run_id)
+        for run_id, device in (("again", "reused"), ("mismatch", "lost")):
+            with ledger.run(run_id):
+                app.assign_policy(device)
+        app.policies.discard("lost")
+        runs = ("match", "mismatch", "reused")
+        assert [check(server, run_id)[2] for run_id in runs] == ["match", "mismatch", "inconclusive"]
+
+    asked = [ok(server.dana.post(f"/steps/{run_id}:1/check"), 202) for run_id in runs]
+    expired = [compared(server, run_id) for run_id in runs]
+    for rows in (asked, expired):
+        assert [row["agreement"] for row in rows] == ["inconclusive", "mismatch", "inconclusive"]
+        assert all("Nobody" in row["explanation"] for row in rows)
+    assert all(row["unanswered"] for row in expired)
