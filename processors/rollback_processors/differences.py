@@ -3,11 +3,12 @@
 import json
 from collections.abc import Iterator
 from itertools import combinations
-from typing import Any
+from typing import Any, NamedTuple
 
 from rollback_processors.core import StepState
 from rollback_processors.core.run import evidence
 from rollback_processors.core.run.state import CaseState
+from rollback_processors.file_words import Facts, facts_of
 from rollback_schemas import events
 from rollback_schemas.limits import clip
 from rollback_schemas.reports import Difference, Values
@@ -22,17 +23,27 @@ _PROBE_WORDS: dict[object, str] = {
 """For people, to whom a state of `reversed` before the action says nothing."""
 
 _REASONS = (CaseReason.CONFLICT, CaseReason.UNCONFIRMED, CaseReason.DRIFTED)
+_MOMENTS = ("before", "after", "read")
 _MOST_DIFFERENCES = 20
 _LONGEST_TEXT = 200
 _SHOWN_BEFORE_A_CHANGE = 40
 _ABSENT, _UNKNOWN = object(), object()
 
 
+class FileValues(NamedTuple):
+    """The values of a step of the files connector, for people."""
+
+    wholes: dict[str, Facts | None]
+    """Before, after and read. `None` is not known."""
+    differences: list[Difference]
+    """Each text is plain, and not JSON."""
+
+
 def values_of(step: StepState, case: CaseState) -> Values | None:
     if case.reason not in _REASONS or not step.can_probe:
         return None
     states = _snapshots(step) if step.method is Method.SNAPSHOT else _probed(step)
-    named = dict(zip(("before", "after", "read"), states, strict=True))
+    named = dict(zip(_MOMENTS, states, strict=True))
     if step.method is Method.SNAPSHOT:
         compared = [without(state, step.intent.ignore) for state in states]
     else:
@@ -44,6 +55,18 @@ def values_of(step: StepState, case: CaseState) -> Values | None:
         differences=[_difference(path, parts) for path, parts in found[:_MOST_DIFFERENCES]],
         more_differences=max(0, len(found) - _MOST_DIFFERENCES),
     )
+
+
+def file_values_of(step: StepState) -> FileValues | None:
+    moments = facts_of(step, [None if state is _UNKNOWN else state for state in _snapshots(step)])
+    if moments is None:
+        return None
+    names = dict.fromkeys(name for facts in moments for name in facts or ())
+    rows = {name: ["(unknown)" if f is None else f.get(name, "(absent)") for f in moments] for name in names}
+    telling = [name for name, texts in rows.items() if _is_telling(*texts)]
+    shown = sorted(telling, key=lambda name: _is_explained(*rows[name])) or list(rows)
+    differences = [Difference(path=name, **dict(zip(_MOMENTS, rows[name], strict=True))) for name in shown]
+    return FileValues(dict(zip(_MOMENTS, moments, strict=True)), differences)
 
 
 def was_never_seen(step: StepState) -> bool:
@@ -115,6 +138,12 @@ def _part(state: Any, key: Any) -> Any:
 def _is_explained(before: Any, after: Any, read: Any) -> bool:
     """The other places are someone else's work. They come first, so that a list that is cut short still has them."""
     return read in (before, after)
+
+
+def _is_telling(before: str, after: str, read: str) -> bool:
+    """A file that has come or gone differs in everything, and one row is enough to say so."""
+    present = {before, after, read} - {"(unknown)", "(absent)"}
+    return len(present) > 1 or (read in present and not _is_explained(before, after, read))
 
 
 def _difference(path: str, states: list[Any]) -> Difference:
