@@ -1,11 +1,13 @@
-"""`rollback`, of a whole run or back to a savepoint."""
+"""`rollback`, of a whole run, back to a savepoint, or of all the runs that fit a filter."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rollback_ledger.cli.common import Exit, Json, RunId, Url, complain, connect, print_json, print_table, say
+from rollback_ledger.cli import bulk, filters
+from rollback_ledger.cli.common import Exit, Json, Url, complain, connect, print_json, print_table, say
+from rollback_schemas.errors import InvalidInput
 from rollback_schemas.limits import check_name
 from rollback_schemas.questions import PreviewOf, PreviewOfRewind
 from rollback_schemas.reports import Report, printable
@@ -21,25 +23,53 @@ _TO_BE_UNDONE = (StepStatus.STARTED, StepStatus.APPLIED, StepStatus.IN_DOUBT, St
 
 @commands.command()
 def rollback(
-    run_id: RunId,
+    run_id: Annotated[
+        str | None, typer.Argument(metavar="[RUN]", help="The run's id, unless a filter is given.")
+    ] = None,
     url: Url = None,
     to: Annotated[
         str | None, typer.Option(metavar="SAVEPOINT", help="Undo only what a completed run did after this savepoint.")
     ] = None,
+    label: filters.Label = None,
+    search: filters.Search = None,
+    since: filters.Since = None,
+    until: filters.Until = None,
+    status: filters.Status = None,
+    app: filters.App = None,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="With a filter, do not ask first.")] = False,
+    previewed: Annotated[
+        str | None,
+        typer.Option(metavar="CODE", help="Refuse unless the runs are those of the --dry-run that gave this."),
+    ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would happen, and change nothing.")] = False,
-    wait: Annotated[bool, typer.Option("--wait", help="Exit 0 if rolled back, 3 if a person is needed.")] = False,
-    timeout: Annotated[float, typer.Option(min=0, max=1e8, help="With --wait, exit 4 after these seconds.")] = 900,
+    wait: bulk.Wait = False,
+    timeout: bulk.Timeout = 900,
     reason: Annotated[str, typer.Option(help="Why, for the record.")] = "",
     as_json: Json = False,
 ) -> None:
-    """Roll a run and its children back, even if it completed long ago. A worker for each app does the undoing."""
+    """Roll a run and its children back, even if it completed long ago, or all the runs that fit a filter.
+
+    A worker for each app does the undoing.
+    """
+    from rollback_ledger.searching import read_search
+
+    patience = timeout if wait else None
+    asked = read_search(labels=label, search=search, since=since, until=until, status=status, app=app)
+    if run_id is None:
+        if asked.is_empty:
+            raise InvalidInput("Name a run, or give a filter: --label, --search, --since, --until, --status or --app.")
+        if to is not None:
+            raise InvalidInput("--to needs a run's id. A filter rolls whole runs back.")
+        bulk.roll_back_many(url, asked, bulk.Consent(dry_run, yes, previewed), reason, patience, as_json)
+        return
+    if not asked.is_empty or previewed is not None:
+        raise InvalidInput(f"Give either a run or a filter, and not both. {run_id!r} was taken for a run's id.")
     if to is not None:
         check_name(to, "savepoint name")
     with connect(url, decides=not dry_run) as client:
         if dry_run:
             _preview(client, run_id, to, as_json)
             return
-        patience = timeout if wait else None
         report = _whole(client, run_id, reason, patience) if to is None else _part(client, run_id, to, reason, patience)
     if as_json:
         print_json(report)
@@ -50,6 +80,9 @@ def rollback(
         typer.echo(printable(f"The undoing needs a worker for {apps}: rollback-ledger worker MODULE:CATALOG"), err=True)
     if wait:
         raise typer.Exit(_exit_code(report))
+
+
+commands.add_typer(bulk.commands)
 
 
 def _whole(client: "Client", run_id: str, reason: str, patience: float | None) -> Report:
