@@ -1,6 +1,7 @@
 """A run's state as its readers see it: reports, cases and commands."""
 
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 from rollback_processors.core import RunState, StepState
 from rollback_processors.core.run.phases import Held, NoWorker, WaitingForTurn
@@ -42,6 +43,7 @@ _GENERAL_ADVICE = {
 
 def report_of(run: RunState, of_children: Mapping[str, Report] | None = None) -> Report:
     """Readers that have the children's states use `families.Tree.report`."""
+    traced: dict[str, Any] = {} if run.agent.traceparent is None else {"traceparent": run.agent.traceparent}
     return Report(
         run_id=run.id,
         app=run.agent.app,
@@ -51,6 +53,7 @@ def report_of(run: RunState, of_children: Mapping[str, Report] | None = None) ->
         steps=[step_report(run, run.steps[number]) for number in in_call_order(run)],
         unreadable=[hole.data.account for hole in run.holes],
         **outline_of(run, of_children or {}),
+        **traced,
     )
 
 

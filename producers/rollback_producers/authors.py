@@ -26,5 +26,6 @@ class Author:
         """For owner tokens, which must not follow from the event ids that anyone may read."""
         return blake2b(self.unique().encode(), key=self._key, digest_size=12).hexdigest()
 
-    def event(self, run_id: str, data: Payload) -> Event:
-        return wrap(data, id=self.unique(), source=self._source, run_id=run_id, time=self.clock.now())
+    def event(self, run_id: str, data: Payload, traceparent: str | None = None) -> Event:
+        time = self.clock.now()
+        return wrap(data, id=self.unique(), source=self._source, run_id=run_id, time=time, traceparent=traceparent)

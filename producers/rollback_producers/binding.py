@@ -1,8 +1,8 @@
 """Carries the place where a function was bound to the thread where it runs."""
 
 import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 
 from rollback_producers.attempts import ATTEMPTS, MAY_BELONG_TO
 from rollback_producers.contexts import holding
@@ -11,8 +11,9 @@ from rollback_producers.step import CONVERSATION, ENCLOSING_STEPS
 
 
 class Binding:
-    def __init__(self, parts: Parts) -> None:
+    def __init__(self, parts: Parts, within_span: Callable[[], AbstractContextManager[None]]) -> None:
         self._parts = parts
+        self._within_span = within_span
         self._enclosing = ENCLOSING_STEPS.get()
         self._attempts = ATTEMPTS.get()
         self._conversation = CONVERSATION.get()
@@ -25,6 +26,8 @@ class Binding:
         with ExitStack() as stack:
             stack.enter_context(holding(ENCLOSING_STEPS, ENCLOSING_STEPS.get() or self._enclosing))
             stack.enter_context(holding(CONVERSATION, CONVERSATION.get() or self._conversation))
+            if not is_in_its_run:
+                stack.enter_context(self._within_span())
             if not (is_in_its_run or self._parts.here()):
                 stack.enter_context(holding(ATTEMPTS, self._attempts))
                 later = (one for one in self._parts.open_within_here() if one.number > self._last_attempt)

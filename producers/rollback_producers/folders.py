@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
 
+from rollback_producers.tracing import carrying
 from rollback_schemas.commands import Command
 from rollback_schemas.errors import LedgerError
 from rollback_schemas.snapshots import leaves, split
@@ -65,7 +66,7 @@ class StepFolder:
         if not command.left_folder:
             with ThreadPoolExecutor(1, "rollback-ledger-folder") as thread:
                 if thread.submit(_move_this_thread, self._folder).result():
-                    return thread.submit(handler).result()
+                    return thread.submit(carrying(handler)).result()
         self.before_call_in_place()
         return handler()
 

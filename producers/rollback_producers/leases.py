@@ -28,11 +28,13 @@ class Lease:
         """Results that could not be written. They are sent again, with the same ids."""
         self.spoke_at = inf
         """There is nothing to renew before its first event."""
+        self.traceparent: str | None = None
+        """Of the run's span, if it is traced."""
         self._log = log
         self._author = author
 
-    def event(self, data: Payload) -> Event:
-        return self._author.event(self.run_id, data)
+    def event(self, data: Payload, traceparent: str | None = None) -> Event:
+        return self._author.event(self.run_id, data, traceparent or self.traceparent)
 
     def send(self, event: Event) -> Future[Receipt]:
         future = self._log.append(event)

@@ -70,5 +70,12 @@ class Log(ABC):
     @abstractmethod
     def stop_serving(self, taker: Taker) -> None: ...
 
+    def log_rollbacks(self, app: str | None = None, *, only_own: bool = False) -> None:  # noqa: B027
+        """From now on, write rollbacks and cases to the `rollback_ledger` logger: all, or those of one app.
+
+        With `only_own`, those of the runs that are started, resumed or rolled back through this object. On SQLite,
+        whatever this process itself decides is logged too.
+        """
+
     @abstractmethod
     def close(self) -> None: ...

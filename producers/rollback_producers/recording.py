@@ -7,7 +7,7 @@ from dataclasses import replace
 from hashlib import blake2b
 from typing import Any, NamedTuple, TypeVar
 
-from rollback_producers import folders, next_steps
+from rollback_producers import folders, next_steps, tracing
 from rollback_producers.action import Action, RecordedCall
 from rollback_producers.entering import Entering
 from rollback_producers.errors import NotApplied, NotApproved, RunLost, Unfinished
@@ -64,6 +64,7 @@ class Recording:
         self._conversation = CONVERSATION.get()
         self._observer: Observer | None = None
         self._folder: str | None = None
+        self._span = tracing.NO_SPAN
 
     @cached_property
     def step(self) -> Step:
@@ -83,13 +84,16 @@ class Recording:
 
     async def after_the_fact(self, waits: Waits) -> None:
         """For a call that someone else has made. It joins its run even if that is being rolled back."""
-        await self._writer.announce(self._intent(StepStarted, conditional=False), self.step, waits)
+        with self.scope():
+            await self._writer.announce(self._intent(StepStarted, conditional=False), self.step, waits)
 
     @contextmanager
     def scope(self) -> Iterator[ExitStack]:
         """Spans the whole step, and holds its locks."""
         try:
             with ExitStack() as held:
+                if self._lease.traceparent is not None:
+                    self._trace(held)
                 yield held
         except NotApplied as error:
             # If this step is nested in another action, its NotApplied says nothing about that one.
@@ -160,6 +164,21 @@ class Recording:
         else:
             finish = self._finish(StepStatus.IN_DOUBT, error=text, unfinished=unfinished or None)
             await self._record_somehow(finish, await self._read_after(waits, returned=False), waits)
+
+    def _trace(self, held: ExitStack) -> None:
+        action = self.action
+        about: tracing.Attributes = {
+            "app": self._session.app,
+            "run_id": self._lease.run_id,
+            "step": self.number,
+            "action": action.name,
+            "class": action.reversibility,
+            "call_id": self._call_id.id,
+        }
+        span = self._span = tracing.start(f"step {action.name}", about)
+        self._writer.traceparent = span.traceparent
+        held.push(lambda kind, error, traceback: span.end(error))
+        held.enter_context(span.as_current())
 
     async def _seek_approval(self, waits: Waits) -> None:
         approve = self._session.approve
@@ -255,6 +274,7 @@ class Recording:
     def _finish(self, outcome: StepStatus, **details: Any) -> StepFinished:
         if self._folder is not None and folders.working_folder() != self._folder:
             details["left_folder"] = True
+        self._span.note(outcome=outcome)
         return StepFinished(owner=self._lease.owner, step=self.number, outcome=outcome, **details)
 
     def _next_steps(self, result: Any) -> tuple[str, ...]:

@@ -4,15 +4,15 @@ import inspect
 import logging
 import os
 import threading
-from collections.abc import Awaitable, Callable, Coroutine, Iterator
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar, Token
 from datetime import datetime
 from functools import wraps
 from types import TracebackType
 from typing import Any, ParamSpec, Self, TypeVar, cast
 
-from rollback_producers import held_back
+from rollback_producers import held_back, tracing
 from rollback_producers.action import Action
 from rollback_producers.attempts import Attempt
 from rollback_producers.binding import Binding
@@ -37,7 +37,7 @@ from rollback_schemas.handles import Handle
 from rollback_schemas.limits import MAX_STEPS, clip
 from rollback_schemas.questions import PastOf
 from rollback_schemas.reports import Report
-from rollback_schemas.vocabulary import Reversibility
+from rollback_schemas.vocabulary import UNKNOWN, Reversibility, RunStatus
 
 logger = logging.getLogger("rollback_ledger")
 
@@ -95,32 +95,34 @@ class Run:
         self._entered = False
         self._late_start: LateStart | None = None
         self._token: Token[Run | None] | None = None
+        self._span = tracing.NO_SPAN
+        self._block_within_span: AbstractContextManager[None] = nullcontext()
 
     def __enter__(self) -> Self:
         complete(self.begin(self._session.blocking))
-        self._token = CURRENT_RUN.set(self)
+        self._enter_block()
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         try:
             complete(self.end(error, self._session.blocking))
         finally:
-            put_back(self._token)
+            self._leave_block()
 
     async def __aenter__(self) -> Self:
         await self.begin(self._session.suspending)
-        self._token = CURRENT_RUN.set(self)
+        self._enter_block()
         return self
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         try:
             await self.end(error, self._session.suspending)
         finally:
-            put_back(self._token)
+            self._leave_block()
 
     def bind(self, function: Callable[P, T]) -> Callable[P, T]:
         """Return `function` such that the actions it calls belong to this run, on whatever thread it runs."""
-        binding = Binding(self.parts)
+        binding = Binding(self.parts, tracing.carried() if CURRENT_RUN.get() is self else self._span.as_current)
 
         @wraps(function)
         def bound(*args: P.args, **kwargs: P.kwargs) -> T:
@@ -192,6 +194,14 @@ class Run:
     @property
     def is_in_this_process(self) -> bool:
         return os.getpid() == self._session.pid
+
+    def labels_lacking(self, names: Iterable[str]) -> list[str]:
+        """As far as can be told here. A child or a resumed run may have any."""
+        return [] if self._parent or self._resumes else sorted(set(names).difference(self._labels or ()))
+
+    def within_span(self) -> AbstractContextManager[None]:
+        """For code that becomes part of this run. What already is stays within the span that it is in."""
+        return (tracing.NO_SPAN if CURRENT_RUN.get() is self else self._span).as_current()
 
     def gave_out(self, handle: Handle) -> bool:
         return handle.run_id == self.id and handle.is_signed_by(self.owner)
@@ -269,6 +279,7 @@ class Run:
     def begin_unrecorded(self) -> None:
         """Open a new run that reaches the log only with its first step, or its pause."""
         self._entered, self._closed = True, None
+        self._start_span(None)
         self._late_start = LateStart(self._session, self._lease, self._start())
 
     def when_recorded(self, callback: Callable[[], object]) -> None:
@@ -279,20 +290,16 @@ class Run:
         if self._entered:
             raise Refusal(f"Run {self.id!r} has been entered before. Start a new one with `ledger.run()`.")
         self._entered = True
-        owner, lease = self._lease.owner, self._session.leases.seconds
         around = CURRENT_RUN.get()
         if around is not None and (around._closed is not None or not around.is_in_this_process):
             around = None
-        if not self._resumes:
-            await self._begin_anew(around, waits)
-        else:
-            await self._take_up(waits)  # First, so that a run which we cannot carry on stays paused.
-            refusal = await self.say(RunResumed(owner=owner, lease=lease), waits)
-            if refusal is not None:
-                raise Refusal(f"Run {self.id!r} cannot be resumed: {refusal}")
-            await self._take_up(waits)  # Again, since another agent may have resumed and paused it meanwhile.
-        if around is not None and (self._parent is None or self._parent.run_id != around.id):
-            await note_nested(around, self.id, waits)
+        try:
+            await (self._resume(waits) if self._resumes else self._begin_anew(around, waits))
+            if around is not None and (self._parent is None or self._parent.run_id != around.id):
+                await note_nested(around, self.id, waits)
+        except BaseException as error:
+            self._span.end(error)
+            raise
         self._session.leases.hold(self._lease)
         self._closed = None
 
@@ -304,12 +311,17 @@ class Run:
             None if error is None else describe(error, self._secrets)
         ):
             self._closed = "has ended"
+            self._end_span("unrecorded", error)
             return
         try:
             if error is None:
                 await self._complete(waits)
             else:
                 await self._fail(error, waits)
+            self._end_span(RunStatus.COMPLETED if error is None else "failed", error)
+        except BaseException as failure:
+            self._end_span(UNKNOWN if isinstance(failure, LedgerUnavailable) else "failed", failure)
+            raise
         finally:
             self._close("has ended")
             if self.parts.has_unfinished_rewind:
@@ -330,6 +342,31 @@ class Run:
         if refusal is not None:
             raise RunLost(f"Run {self.id!r} was not paused: {refusal}")
         self._close("is paused")
+        self._end_span(RunStatus.PAUSED, None)
+
+    def _enter_block(self) -> None:
+        self._token = CURRENT_RUN.set(self)
+        self._block_within_span = self._span.as_current()
+        self._block_within_span.__enter__()
+
+    def _leave_block(self) -> None:
+        self._block_within_span.__exit__(None, None, None)
+        put_back(self._token)
+
+    def _start_span(self, origin: str | None) -> None:
+        app, parent = self._session.app, self._parent and self._parent.run_id
+        name = f"{'resume' if self._resumes else 'run'} {app}"
+        self._span = tracing.start(name, {"app": app, "run_id": self.id, "parent_run_id": parent}, origin)
+        self._lease.traceparent = self._span.traceparent
+
+    def _end_span(self, outcome: str, error: BaseException | None) -> None:
+        self._span.note(outcome=outcome)
+        self._span.end(error)
+
+    async def _origin_of(self, run_id: str, around: "Run | None", waits: Waits) -> str | None:
+        if around is not None and around.id == run_id:
+            return around._span.traceparent
+        return await self._session.origins.of(run_id, waits) if tracing.is_on() else None
 
     def _announce_work(self) -> None:
         if self.before_work is not None:
@@ -347,6 +384,7 @@ class Run:
         if joining is not None:
             self._parent = joining.handle
             await joining.ask(waits)
+        self._start_span(None if self._parent is None else await self._origin_of(self._parent.run_id, around, waits))
         if await self.say(self._start(), waits) is not None:
             raise Refusal(f"The run id {self.id!r} is already used. Each attempt at a job needs an id of its own.")
         if joining is not None:
@@ -355,6 +393,14 @@ class Run:
             except BaseException as error:
                 await self._fail(error, waits)
                 raise
+
+    async def _resume(self, waits: Waits) -> None:
+        await self._take_up(waits)  # First, so that a run which we cannot carry on stays paused.
+        self._start_span(await self._origin_of(self.id, None, waits))
+        refusal = await self.say(RunResumed(owner=self.owner, lease=self._session.leases.seconds), waits)
+        if refusal is not None:
+            raise Refusal(f"Run {self.id!r} cannot be resumed: {refusal}")
+        await self._take_up(waits)  # Again, since another agent may have resumed and paused it meanwhile.
 
     def _call(self, action: Action, args: tuple[Any, ...], kwargs: dict[str, Any], call_id: CallId) -> Call:
         self.require_open(f"{action.name} was not run")

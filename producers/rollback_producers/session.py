@@ -9,6 +9,7 @@ from rollback_producers.action import Action
 from rollback_producers.authors import Author
 from rollback_producers.leases import Leases
 from rollback_producers.observing import WeighPrior
+from rollback_producers.origins import Origins
 from rollback_producers.ports import Log
 from rollback_producers.queues import Queues
 from rollback_producers.site import Site
@@ -34,6 +35,8 @@ class Session:
     queues: Queues = field(default_factory=Queues)
     pid: int = field(default_factory=os.getpid)
     unrecorded: Unrecorded = field(init=False)
+    origins: Origins = field(init=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "unrecorded", Unrecorded(self.app, self.author.clock))
+        object.__setattr__(self, "origins", Origins(self.log))

@@ -22,6 +22,8 @@ logger = logging.getLogger("rollback_ledger")
 class StepWriter:
     def __init__(self, lease: Lease, late_start: LateStart | None = None) -> None:
         self.lease = lease
+        self.traceparent: str | None = None
+        """Of the step's span, once it has one."""
         self._late_start = late_start
 
     async def announce(self, intent: Intent, step: Step, waits: Waits) -> None:
@@ -46,13 +48,13 @@ class StepWriter:
             self.lease.unsent.append(event)
 
     def finish_when_possible(self, finish: StepFinished) -> None:
-        self.lease.unsent.append(self.lease.event(finish))
+        self.lease.unsent.append(self.lease.event(finish, self.traceparent))
         with suppress(LedgerError):
             self.lease.resend()
 
     async def _send(self, data: Intent | StepFinished, step: Step, waits: Waits) -> tuple[Event, Future[Receipt]]:
         """Values go to the site only if the event has no room, since no other site can then undo the step."""
-        event = self.lease.event(data)
+        event = self.lease.event(data, self.traceparent)
         try:
             return event, self.lease.send(event)
         except LedgerUnavailable as error:

@@ -10,6 +10,8 @@ from contextvars import Context
 from queue import Empty, SimpleQueue
 from typing import Any
 
+from rollback_producers import tracing
+
 _IDLE_SECONDS = 10.0
 
 
@@ -57,6 +59,7 @@ class HandlerThreads:
     def submit(self, function: Callable[[], Any]) -> Future[Any]:
         future: Future[Any] = Future()
         future.set_running_or_notify_cancel()
+        function = tracing.carrying(function)
 
         def run() -> None:
             try:
@@ -68,8 +71,11 @@ class HandlerThreads:
         return future
 
     def run_awaitable(self, awaitable: Awaitable[Any]) -> Future[Any]:
+        within_span = tracing.carried()
+
         async def run() -> Any:
-            return await awaitable
+            with within_span():
+                return await awaitable
 
         # An empty context, so that a handler is never mistaken for part of some agent's run.
         return Context().run(asyncio.run_coroutine_threadsafe, run(), self._loop())

@@ -8,6 +8,7 @@ import typer
 from rollback_ledger.cli import cases, catalog, demo, kafka, maintenance, mcp, rollback, runs, serve, webhooks, workers
 from rollback_ledger.cli.common import Exit, complain
 from rollback_ledger.cli.encodings import prepare_for_any_text
+from rollback_ledger.cli.log_levels import leave_rollbacks_unlogged
 from rollback_schemas.errors import InvalidInput, LedgerError
 
 app = typer.Typer(
@@ -29,6 +30,12 @@ app.add_typer(webhooks.commands)
 app.add_typer(kafka.commands)
 app.add_typer(mcp.commands)
 app.add_typer(maintenance.commands)
+
+
+@app.callback()
+def _before_a_command(context: typer.Context) -> None:
+    if context.invoked_subcommand == "demo":
+        leave_rollbacks_unlogged()
 
 
 def main() -> None:

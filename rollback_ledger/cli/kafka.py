@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from rollback_ledger.cli.common import Exit, Json, MetricsHost, MetricsPort, Url, print_json, print_table, say
+from rollback_ledger.cli.log_levels import Level, LogLevel, log_from
 from rollback_ledger.platforms import warn_if_unsupported
 from rollback_schemas.errors import InvalidInput
 
@@ -24,13 +25,14 @@ def processor(
     metrics_port: MetricsPort = None,
     metrics_host: MetricsHost = "127.0.0.1",
     verbose: Annotated[bool, typer.Option("--verbose", help="Log what Faust and the Kafka clients do.")] = False,
+    log_level: LogLevel = Level.INFO,
 ) -> None:
     """Decide the rollbacks of a Kafka ledger until stopped. Several processors share its partitions."""
     cluster = _cluster(url, "On SQLite the processor runs inside each Ledger and worker.")
     from rollback_processors.kafka.processor import run_processor
 
     warn_if_unsupported()
-    logging.getLogger("rollback_ledger").setLevel(logging.INFO)
+    log_from(log_level)
     # During an outage these log every retry. The processor says it once.
     for library in ("faust", "mode", "aiokafka", "kafka"):
         logging.getLogger(library).setLevel(logging.INFO if verbose else logging.CRITICAL)

@@ -7,7 +7,9 @@ from typing import Annotated
 import typer
 
 from rollback_ledger.cli.common import Url
+from rollback_ledger.cli.log_levels import Level, LogLevel, log_from
 from rollback_schemas.errors import InvalidInput
+from rollback_schemas.labels import check_labels
 
 commands = typer.Typer()
 
@@ -22,6 +24,10 @@ def mcp_proxy(
     url: Url = None,
     lease: Annotated[float, typer.Option(help="Seconds after this process dies until its run fails.")] = 30,
     wait: Annotated[float, typer.Option(help="Seconds to wait for a rollback, before answering or exiting.")] = 30,
+    label: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=VALUE", help="A label for each run. Repeat it for several.")
+    ] = None,
+    log_level: LogLevel = Level.WARNING,
 ) -> None:
     """Put the ledger in front of a stdio MCP server."""
     import asyncio
@@ -32,11 +38,24 @@ def mcp_proxy(
     from rollback_producers.clock import to_seconds
 
     lease, wait = to_seconds(lease, "--lease"), to_seconds(wait, "--wait", zero_allowed=True)
+    labels = _labels_in(label or [])
+    log_from(log_level)
     streams = wire.take_standard_streams()
     tools = load_policy(policy)
     command = command or tools.server.command
     if not command:
         raise InvalidInput(f"There is no server to start. Put its command after `--`, or set `server` in {policy}.")
-    asyncio.run(proxy.serve(Ledger(tools, url, lease=lease, drain=wait), command, streams, wait))
+    asyncio.run(proxy.serve(Ledger(tools, url, lease=lease, drain=wait), command, streams, wait, labels))
     for number in proxy.SIGNALS:
         signal.signal(number, signal.SIG_IGN)  # All is done, so one more must not make the exit look like a crash.
+
+
+def _labels_in(options: list[str]) -> dict[str, str]:
+    labels: dict[str, str] = {}
+    for option in options:
+        name, equals, value = option.partition("=")
+        if not equals:
+            raise InvalidInput(f"--label takes NAME=VALUE, such as version=7, not {option[:80]!r}.")
+        if labels.setdefault(name, value) != value:
+            raise InvalidInput(f"--label gives {name[:80]!r} two values, and a run can have one.")
+    return check_labels(labels)

@@ -11,6 +11,7 @@ from typing import Annotated
 import typer
 
 from rollback_ledger.cli.common import Url, say, stop_signal
+from rollback_ledger.cli.log_levels import Level, LogLevel, log_from
 from rollback_ledger.server.running import RATE_LIMIT, check_exposure, serving
 from rollback_ledger.server.tokens import TOKENS_VARIABLE, Role, add_token, load_tokens
 from rollback_ledger.server.tokens_file import TokensFile
@@ -59,6 +60,7 @@ def serve(
             help="Its PEM key. A password is read from ROLLBACK_LEDGER_TLS_KEY_PASSWORD.",
         ),
     ] = None,
+    log_level: LogLevel = Level.INFO,
 ) -> None:
     """Serve the console, the HTTP API and metrics until stopped. On SQLite this also runs the processor."""
     from rollback_ledger.locations import locate
@@ -66,6 +68,7 @@ def serve(
     from rollback_ledger.webhooks import read_endpoints, sending
     from rollback_processors.kafka.starting import wait_for_brokers
 
+    log_from(log_level)
     listed = os.environ.get(TOKENS_VARIABLE, "")
     known = load_tokens(listed=listed) if tokens is None else TokensFile(tokens, listed)
     check_exposure(host, known, allow_host or ())
@@ -84,6 +87,7 @@ def serve(
             tls=tls,
         ) as address,
     ):
+        log.log_rollbacks()
         if endpoints is not None:
             senders.enter_context(sending(url, endpoints))
         _tune_interpreter()

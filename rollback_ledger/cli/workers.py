@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from rollback_ledger.cli.common import MetricsHost, MetricsPort, Url, say, stop_signal
+from rollback_ledger.cli.log_levels import Level, LogLevel, log_from
 from rollback_schemas.vocabulary import CommandKind
 
 commands = typer.Typer()
@@ -26,8 +27,10 @@ def worker(
     probes: Annotated[bool, typer.Option(help="Answer probe commands too, as a poller does.")] = True,
     metrics_port: MetricsPort = None,
     metrics_host: MetricsHost = "127.0.0.1",
+    log_level: LogLevel = Level.INFO,
 ) -> None:
     """Undo an app's failed steps until stopped. On SQLite this also runs the processor."""
+    log_from(log_level)
     kinds = tuple(CommandKind) if probes else (CommandKind.UNDO,)
     _serve("Worker", kinds, target, url, lease, metrics_port, metrics_host)
 
@@ -39,8 +42,10 @@ def poller(
     lease: Lease = 10,
     metrics_port: MetricsPort = None,
     metrics_host: MetricsHost = "127.0.0.1",
+    log_level: LogLevel = Level.INFO,
 ) -> None:
     """Answer an app's probe commands until stopped. It only reads the outside systems."""
+    log_from(log_level)
     _serve("Poller", (CommandKind.PROBE,), target, url, lease, metrics_port, metrics_host)
 
 
@@ -69,6 +74,7 @@ def _serve(
         needs_a_copy = CommandKind.UNDO in kinds or metrics_port is not None
         opening = partial(location.open_for_working, catalog.name, role.lower(), needs_a_copy=needs_a_copy)
         log = stack.enter_context(closing(wait_for_brokers(opening)))
+        log.log_rollbacks(catalog.name, only_own=CommandKind.UNDO not in kinds)
         if metrics_port is not None:
             serve_metrics(log, metrics_port, metrics_host, stack)
         threads = HandlerThreads()

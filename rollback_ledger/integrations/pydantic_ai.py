@@ -1,6 +1,6 @@
 """Pydantic AI agents. Needs the `pydantic-ai` extra."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from inspect import iscoroutinefunction
 from typing import Any
@@ -38,6 +38,7 @@ from rollback_ledger.tools.invocation import (
     DEFAULT_PAUSE_SECONDS,
     Invocation,
     OnRun,
+    checked_labels,
     checked_on_run,
     current_invocation,
     nothing_to_resume,
@@ -64,16 +65,19 @@ _DIALECT = Dialect(
 class RollbackCapability(AbstractCapability[Any]):
     """Makes each agent run one run in the ledger. A call that awaits approval pauses it for at most `pause_for`.
 
-    `on_run` is called with the run's id, once an agent run has one.
+    `on_run` is called with the run's id, once an agent run has one. Each run gets the `labels`, and those under
+    `rollback_labels` in the agent run's `metadata`.
     """
 
     ledger: Ledger
     pause_for: Duration = field(default=DEFAULT_PAUSE_SECONDS, kw_only=True)
     on_run: OnRun | None = field(default=None, kw_only=True)
+    labels: Mapping[str, str] | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         tool_catalog(self.ledger)
         checked_on_run(self.on_run)
+        self.labels = checked_labels(self.labels)
 
     @classmethod
     def get_serialization_name(cls) -> None:
@@ -94,6 +98,7 @@ class RollbackCapability(AbstractCapability[Any]):
             pause_for=self.pause_for,
             on_run=self.on_run,
             conversation=_conversation_key(ctx.conversation_id),
+            labels=checked_labels(self.labels) | checked_labels((ctx.metadata or {}).get("rollback_labels")),
         ) as invocation:
             # A history that was forked keeps the ids of the conversations that it came from.
             invocation.conversation.include(_conversation_key(one.conversation_id) for one in ctx.messages)

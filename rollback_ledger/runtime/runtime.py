@@ -49,6 +49,7 @@ class Runtime:
         clock = clock or Clock()
         author = Author(f"rollback-ledger/app/{quote(catalog.name)}", clock)
         self.log = location.open(decides=worker, app=catalog.name, role="worker" if worker else "agent")
+        self.log.log_rollbacks(only_own=True)
         self.threads = HandlerThreads(loop)
         self.client = Client(self.log, author)
         self._snapshots = LooseEnds(Work.SNAPSHOTS, self.client, self.threads)

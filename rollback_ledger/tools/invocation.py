@@ -22,6 +22,7 @@ from rollback_producers.recording import CallId
 from rollback_producers.run import CURRENT_RUN, REWIND_SECONDS, Run
 from rollback_producers.waiting import Waits, complete
 from rollback_schemas.errors import InvalidInput
+from rollback_schemas.labels import check_labels
 from rollback_schemas.questions import PastOf, PausedRuns
 
 logger = logging.getLogger("rollback_ledger")
@@ -48,6 +49,10 @@ def checked_on_run(on_run: OnRun | None) -> OnRun | None:
     return on_run
 
 
+def checked_labels(labels: Mapping[str, str] | None) -> dict[str, str]:
+    return {} if labels is None else check_labels(labels)
+
+
 def current_invocation(remedy: str) -> "Invocation":
     invocation = CURRENT_INVOCATION.get()
     if invocation is None:
@@ -69,6 +74,7 @@ class Invocation:
         call_by_name: calls a tool by name, for calls that were held back before a pause.
         on_run: called once with the run's id, as soon as the invocation has a run in the ledger.
         conversation: an id that only this conversation has in this app. `notice` tells of the runs made with it.
+        labels: for the run that it starts. One that it joins or resumes keeps its own.
     """
 
     run: Run
@@ -85,6 +91,7 @@ class Invocation:
         call_by_name: CallByName | None = None,
         on_run: OnRun | None = None,
         conversation: str | None = None,
+        labels: Mapping[str, str] | None = None,
     ) -> None:
         self.tools = tool_catalog(ledger)
         self.conversation = Conversation(ledger._runtime.session, checked_conversation(conversation))
@@ -97,6 +104,7 @@ class Invocation:
         self._pause_for = to_seconds(pause_for, "pause_for")
         self._call_by_name = call_by_name
         self._on_run = checked_on_run(on_run)
+        self._labels = checked_labels(labels)
         self._owns_run = False
         self._nested = False
         self._pausing = False
@@ -189,7 +197,12 @@ class Invocation:
 
     @contextmanager
     def as_current(self) -> Iterator[None]:
-        with holding(CURRENT_RUN, self.run), holding(CURRENT_INVOCATION, self), self.conversation.recording():
+        with (
+            self.run.within_span(),
+            holding(CURRENT_RUN, self.run),
+            holding(CURRENT_INVOCATION, self),
+            self.conversation.recording(),
+        ):
             yield
 
     def leave_context(self) -> None:
@@ -206,6 +219,9 @@ class Invocation:
             self._tell_run_id()
             return
         self._owns_run = run is None
+        if run is not None and (lacking := run.labels_lacking(self._labels)):
+            remedy = "Pass them to `ledger.run(labels=...)`."
+            logger.warning("Run %r had begun, so it lacks the labels %s. %s", run.id, ", ".join(lacking), remedy)
         self.run = run or await self._open_run(waits)
         self._recorder = Recorder(self.tools, self.run, self._runtime.session)
         self._savepoints = ModelSavepoints(self.run, self._runtime.session)
@@ -254,7 +270,7 @@ class Invocation:
                     raise
         if self._resuming:
             raise nothing_to_resume()
-        run, self.is_new = self._ledger.run(), True
+        run, self.is_new = self._ledger.run(labels=self._labels), True
         run.begin_unrecorded()
         return run
 

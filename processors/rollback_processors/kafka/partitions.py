@@ -6,11 +6,13 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple
 
+from rollback_processors.changes import Change
 from rollback_processors.core.run.state import NEVER
 from rollback_processors.engine import Engine, Turn
 from rollback_processors.kafka.copies import Copy
 from rollback_processors.kafka.outbox import Outbox
 from rollback_processors.kafka.records import Layout, Received, origin_of
+from rollback_processors.news.in_changes import tell_of
 from rollback_processors.relays import relayed
 from rollback_processors.storage.database import Database
 from rollback_processors.storage.outbox_rows import OutboxEdits
@@ -142,7 +144,7 @@ class LedgerPartition(Partition):
         offset = offset or self.offset
         with self._engine.turn() as turn:
             self._outbox.take_answers(self._outbox.rows.within(turn.batch))
-            self._fold(turn, records)
+            fresh = self._fold(turn, records)
             if self._keep_in_touch(now, offset):
                 turn.decide()
             if offset != self.offset:
@@ -151,12 +153,15 @@ class LedgerPartition(Partition):
         for decision in chain.from_iterable(turn.proposals):
             self._writer.send(self._layout.event(decision.subject, encode(decision)), _proposed_again_if_lost)
         self._outbox.send()
+        tell_of(fresh)
 
     def close(self) -> None:
         self.copy.close()
 
-    def _fold(self, turn: Turn, records: Sequence[Received]) -> None:
+    def _fold(self, turn: Turn, records: Sequence[Received]) -> list[Change]:
+        """Returns the changes that no processor is known to have dealt with."""
         layout, edits = self._layout, self._outbox.rows.within(turn.batch)
+        fresh = []
         for record in records:
             try:
                 event, body, partition = layout.read(record)
@@ -170,7 +175,7 @@ class LedgerPartition(Partition):
                 continue
             if turn.append(event, body).duplicate or record.offset < self._committed:
                 continue
-            change = turn.batch.changes[-1]
+            fresh.append(change := turn.batch.changes[-1])
             if change.may_issue_commands:
                 for command in change.commands():
                     self._emit(edits, record, layout.command(command, event, record))
@@ -180,6 +185,7 @@ class LedgerPartition(Partition):
                 for update in change.case_updates():
                     awaited = awaited_by(change.after, change.after.steps[update.case.step])
                     self._emit(edits, record, layout.case(update, event, awaited))
+        return fresh
 
     def _keep_in_touch(self, now: float, offset: int) -> bool:
         """Whether all that is in the partition has been read, as of just now. A gap in that starts a grace period."""

@@ -10,6 +10,8 @@ from rollback_processors.kafka.dispatcher import Dispatcher
 from rollback_processors.kafka.follower import Follower
 from rollback_processors.kafka.slow_opening import SlowOpening
 from rollback_processors.kafka.topics import Inspector
+from rollback_processors.news.in_changes import tell_of
+from rollback_processors.news.interest import Interest
 from rollback_processors.storage.batch import Batch
 from rollback_processors.transports.local import LocalLog
 from rollback_producers.errors import LedgerUnavailable
@@ -36,6 +38,7 @@ class KafkaLog(LocalLog):
         self._dispatchers: dict[Taker, Dispatcher] = {}
         self._serving: tuple[Dispatcher, ...] = ()
         self._closed = False
+        self._interest: Interest | None = None
         opening = SlowOpening(cluster.url, recommends_server=not is_server)
         outlast_outage(partial(self._open, opening), cluster.settings.timeout)
 
@@ -55,6 +58,8 @@ class KafkaLog(LocalLog):
     def append(self, event: Event) -> Future[Receipt]:
         body = encode(event)
         self._check_open()
+        if self._interest is not None:
+            self._interest.note_sent(event)
         layout = self._follower.layout
         record = layout.confirmation if self._answers_our_probe(event) else layout.event
         future = self._follower.readback.expect(body)
@@ -82,6 +87,10 @@ class KafkaLog(LocalLog):
             with self._follower.lock:
                 self._dispatchers.pop(taker, None)
                 self._serving = tuple(self._dispatchers.values())
+
+    def log_rollbacks(self, app: str | None = None, *, only_own: bool = False) -> None:
+        """The copy has caught up by now, so none of the history is logged."""
+        self._interest = Interest(app, only_own=only_own)
 
     def rebuild(self) -> int:
         self.sync()
@@ -111,6 +120,8 @@ class KafkaLog(LocalLog):
     def _on_batch(self, batch: Batch) -> None:
         for dispatcher in self._serving:
             dispatcher.note(batch.changes)
+        if (interest := self._interest) is not None:
+            tell_of(change for change in batch.changes if interest.is_in(change.after.id, change.after.agent.app))
         self._announce(batch.changes)
         self._waiters.wake(batch.resources)
         if self._serving or self.on_commands is not None:

@@ -4,6 +4,8 @@ import logging
 import threading
 from concurrent.futures import Future
 
+from rollback_processors.news.in_a_shared_file import SharedFileNews, last_position
+from rollback_processors.news.interest import Interest
 from rollback_processors.storage import Store
 from rollback_processors.storage.database import Database
 from rollback_processors.transports.embedded import FROZEN_SECONDS, GRACE_SECONDS, Committer, EmbeddedLog
@@ -43,6 +45,8 @@ class SqliteLog(EmbeddedLog):
         self._busy = False
         self._scan_at = 0.0
         self._quiet_until = 0.0
+        self._opened_at = last_position(self.queries)
+        self._news: SharedFileNews | None = None
         self._thread = threading.Thread(target=self._loop, name="rollback-ledger-log", daemon=True)
         self._thread.start()
 
@@ -50,6 +54,8 @@ class SqliteLog(EmbeddedLog):
         body = encode(event)
         future: Future[Receipt] = Future()
         future.set_running_or_notify_cancel()
+        if self._news is not None:
+            self._news.interest.note_sent(event)
         with self._wake_lock:
             if self._closed:
                 raise LedgerUnavailable(f"The ledger {self.url} is closed. Use it inside its `with` block.")
@@ -69,6 +75,10 @@ class SqliteLog(EmbeddedLog):
         with self._commit_lock:
             self._committer.takers = tuple(other for other in self._committer.takers if other is not taker)
 
+    def log_rollbacks(self, app: str | None = None, *, only_own: bool = False) -> None:
+        with self._commit_lock:
+            self._news = SharedFileNews(self.queries, Interest(app, only_own=only_own), self._opened_at)
+
     def rebuild(self) -> int:
         with self._commit_lock:
             return self._committer.engine.store.rebuild()
@@ -85,6 +95,7 @@ class SqliteLog(EmbeddedLog):
         while True:
             waiting = self._collect()
             if self._closed and not waiting and not self._has_stale_runs():
+                self._look_for_news()
                 return
             now = self._clock.monotonic()
             if now - last_seen > FROZEN_SECONDS:
@@ -120,6 +131,7 @@ class SqliteLog(EmbeddedLog):
         with self._commit_lock:
             scan = bool(committer.takers) and now >= self._scan_at
             if not waiting and not self._has_work(scan, now):
+                self._look_for_news()
                 return
             commit = committer.commit([item[:2] for item in waiting], scan=scan, watched_runs=self._watched_runs)
             if scan:
@@ -129,9 +141,15 @@ class SqliteLog(EmbeddedLog):
             for taker, command, claimed_at in commit.deliveries:
                 taker.start(command, claimed_at)
         # First, since a writer that has its receipt may close the ledger at once.
+        if self._news is not None:
+            self._news.committed(commit.changes, others_have_written=commit.watched is not None)
         self._tell_of(commit)
         for (_, _, future), receipt in zip(waiting, commit.receipts, strict=True):
             future.set_result(receipt)
+
+    def _look_for_news(self) -> None:
+        if self._news is not None:
+            self._news.catch_up()
 
     def _has_work(self, scan: bool, now: float) -> bool:
         if now < self._quiet_until:

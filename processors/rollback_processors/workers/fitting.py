@@ -81,7 +81,7 @@ class Fitting:
         return Job(command, action, self, self._author.clock.monotonic())
 
     def conclude(self, job: Job, answer: Answer) -> Event:
-        return self._author.event(job.command.run_id, self._outages.note(job, answer))
+        return self._author.event(job.command.run_id, self._outages.note(job, answer), job.span.traceparent)
 
     def action_for(self, command: Command) -> Action | None:
         fits = command.app == self.app and self._is_at(command.site)

@@ -3,12 +3,14 @@
 from contextlib import ExitStack
 from typing import Any
 
+from rollback_processors.workers import spans
 from rollback_processors.workers.handlers import Handlers
 from rollback_processors.workers.observing import confirmation, observe
 from rollback_processors.workers.ports import Abandoned, Host, Port
 from rollback_producers.action import Action
 from rollback_producers.errors import Conflict, RetryAfter, Unfinished
 from rollback_producers.secrets import describe
+from rollback_producers.tracing import NO_SPAN
 from rollback_schemas.commands import Command
 from rollback_schemas.events import CommandClaimed, Confirmation, Reading, UndoReported
 from rollback_schemas.questions import ClearanceFor
@@ -24,14 +26,29 @@ class Job:
         self.action = action
         self.began_at = began_at
         self.handlers = Handlers(action, command, port.site)
+        self.span = NO_SPAN
         self._port = port
         self._last_turn: int | None = None
         self._before: Reading | None = None
         self._called: UndoReported | None = None
 
     async def run(self, host: Host) -> Answer:
-        command = self.command
+        """If this raises, the caller takes the answer from `interrupted`."""
         host.untimed()
+        self.span = spans.start_for(self.command)
+        with self.span.as_current():
+            answer = await self._carry_out(host)
+        spans.end_with(self.span, answer)
+        return answer
+
+    def interrupted(self, cause: str) -> Answer:
+        """The truthful answer if the job gets no further than it is now."""
+        answer = self._answer_so_far(cause)
+        spans.end_with(self.span, answer)
+        return answer
+
+    async def _carry_out(self, host: Host) -> Answer:
+        command = self.command
         if outage := self._port.outage_holding(command):
             if command.kind == CommandKind.UNDO:
                 return self._report(UndoOutcome.HELD, outage)
@@ -51,10 +68,9 @@ class Job:
                     return confirmation(self.command, await self.handlers.read(host))
                 return await self._undo(host)
         except Exception as error:
-            return self.interrupted(describe(error))
+            return self._answer_so_far(describe(error))
 
-    def interrupted(self, cause: str) -> Answer:
-        """The truthful answer if the job gets no further than it is now."""
+    def _answer_so_far(self, cause: str) -> Answer:
         unknown = Reading(seen=UNKNOWN, detail=cause)
         self.handlers.end_read(unknown)
         if self.command.kind == CommandKind.PROBE or self.command.purpose != Purpose.ROLLBACK:
@@ -71,7 +87,8 @@ class Job:
             clearance = await self._port.ask(ClearanceFor(command.run_id, command.step, command.id), host.waits)
             self._last_turn = clearance.last_turn
         if reads and clearance.outcome is not UndoOutcome.POSTPONED:
-            self._before = await self.handlers.read(host, near_secrets=clearance.near_secrets)
+            read = self.handlers.read(host, near_secrets=clearance.near_secrets)
+            self._before = await spans.traced("read", command, read)
         if clearance.outcome is not None or command.kind == CommandKind.LOOK:
             return self._report(clearance.outcome or UndoOutcome.SKIPPED, clearance.reason)
         if skipped := self._reason_to_skip():
@@ -80,7 +97,8 @@ class Job:
         self._called = await self._call_undo(host)
         if not reads or self._called.outcome == UndoOutcome.CONFLICT or self._called.retry_after is not None:
             return self._called
-        return self._called.model_copy(update={"after": await self.handlers.read(host)})
+        after = await spans.traced("confirm", command, self.handlers.read(host))
+        return self._called.model_copy(update={"after": after})
 
     def _reason_to_skip(self) -> UndoReported | None:
         before = self._before

@@ -1,7 +1,7 @@
 """Makes each invocation of a graph one run."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import aclosing, closing
 from typing import Any
 
@@ -26,7 +26,14 @@ from rollback_ledger.integrations.langchain.threads import GraphInvocation, Thre
 from rollback_ledger.ledger import Ledger
 from rollback_ledger.tools.calls import to_data
 from rollback_ledger.tools.held import no_such_tool
-from rollback_ledger.tools.invocation import DEFAULT_PAUSE_SECONDS, Invocation, OnRun, checked_on_run, tool_catalog
+from rollback_ledger.tools.invocation import (
+    DEFAULT_PAUSE_SECONDS,
+    Invocation,
+    OnRun,
+    checked_labels,
+    checked_on_run,
+    tool_catalog,
+)
 from rollback_ledger.tools.recorder import result_of
 from rollback_producers.clock import Duration, to_seconds
 from rollback_producers.errors import Refusal
@@ -43,10 +50,12 @@ def with_rollback(
     *,
     pause_for: Duration = DEFAULT_PAUSE_SECONDS,
     on_run: OnRun | None = None,
+    labels: Mapping[str, str] | None = None,
 ) -> "RecordedGraph":
     """Make each invocation of an agent or graph one run. An interrupt pauses the run for at most `pause_for`.
 
-    `on_run` is called with the run's id, once an invocation has one.
+    `on_run` is called with the run's id, once an invocation has one. Each run gets the `labels`, and those under
+    `rollback_labels` in the `metadata` of the invocation's config.
     """
     tool_catalog(ledger)
     for node in _tool_nodes(graph):
@@ -56,19 +65,25 @@ def with_rollback(
                 "middleware, or give the ToolNode that middleware's `wrap_tool_call` and `awrap_tool_call`."
             )
     tell_every_chat_model()
-    return RecordedGraph(graph, ledger, pause_for, checked_on_run(on_run))
+    return RecordedGraph(graph, ledger, pause_for, checked_on_run(on_run), labels)
 
 
 class RecordedGraph(Runnable[Any, Any]):
     """What `with_rollback` returns. `graph` is the original, for `get_state` and the like."""
 
     def __init__(
-        self, graph: Pregel[Any, Any, Any, Any], ledger: Ledger, pause_for: Duration, on_run: OnRun | None = None
+        self,
+        graph: Pregel[Any, Any, Any, Any],
+        ledger: Ledger,
+        pause_for: Duration,
+        on_run: OnRun | None = None,
+        labels: Mapping[str, str] | None = None,
     ) -> None:
         self.graph = graph
         self._ledger = ledger
         self._pause_for = pause_for
         self._on_run = on_run
+        self._labels = checked_labels(labels)
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
         history = self._history(config)
@@ -181,6 +196,7 @@ class RecordedGraph(Runnable[Any, Any]):
             pause_for=self._pause_for,
             call_by_name=self._call_by_name,
             on_run=self._on_run,
+            labels=self._labels | checked_labels(ensure_config(config)["metadata"].get("rollback_labels")),
         )
 
     def _key(self, thread: RunnableConfig) -> str:

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import signal
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from functools import partial
 from typing import Any, BinaryIO, NamedTuple
 
@@ -39,7 +39,9 @@ class _InFlight(NamedTuple):
     task: asyncio.Task[None]
 
 
-async def serve(ledger: Ledger, command: list[str], streams: tuple[BinaryIO, BinaryIO], wait: float) -> None:
+async def serve(
+    ledger: Ledger, command: list[str], streams: tuple[BinaryIO, BinaryIO], wait: float, labels: Mapping[str, str]
+) -> None:
     """Serve one connection. Raises `ServerGone` if the server exits first."""
     signalled = asyncio.Event()
     for number in SIGNALS:
@@ -51,7 +53,7 @@ async def serve(ledger: Ledger, command: list[str], streams: tuple[BinaryIO, Bin
     upstream.exited.add_done_callback(lambda _: setattr(tools.server, "connection", None))
     try:
         async with ledger:
-            connection = Connection(tools, Runs(ledger, wait), upstream, InputSchemas(upstream), signalled)
+            connection = Connection(tools, Runs(ledger, wait, labels), upstream, InputSchemas(upstream), signalled)
             await Proxy(connection, client).serve(streams[0], max(wait, _SHORTEST_TIME_TO_FINISH))
     finally:
         await upstream.close()

@@ -1,7 +1,7 @@
 """The runs of one connection."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from uuid import uuid4
 
@@ -26,7 +26,7 @@ _SHORTEST_WAIT_FOR_CALLS = 30.0
 class Runs:
     """A run starts with the first call that needs recording."""
 
-    def __init__(self, ledger: Ledger, wait: float) -> None:
+    def __init__(self, ledger: Ledger, wait: float, labels: Mapping[str, str] | None = None) -> None:
         self.open: Invocation | None = None
         self.last: Invocation | None = None
         """The open one, or else the one that ended last. It need not have a run."""
@@ -35,6 +35,7 @@ class Runs:
         self._ledger = ledger
         self._runtime = ledger._runtime
         self._wait = wait
+        self._labels = labels
         self._key = f"mcp {uuid4().hex}"
         self.notices = Notices(Conversation(self._runtime.session, self._key), self._runtime.session.suspending)
         self._turn = asyncio.Condition()
@@ -80,7 +81,7 @@ class Runs:
 
     async def _opened(self) -> Invocation:
         if self.open is None:
-            invocation = Invocation(self._ledger, conversation=self._key)
+            invocation = Invocation(self._ledger, conversation=self._key, labels=self._labels)
             await invocation.begin(self._runtime.session.suspending)
             self._before_last = self.latest
             self.open = self.last = invocation

@@ -1,7 +1,7 @@
 """Makes each call of the SDK's runner one run."""
 
 import json
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager
 from hashlib import blake2b
 from typing import Any
@@ -27,7 +27,14 @@ from rollback_ledger.ledger import Ledger
 from rollback_ledger.tools.calls import fit_name, from_text, to_data
 from rollback_ledger.tools.conversation import checked_conversation
 from rollback_ledger.tools.held import no_such_tool
-from rollback_ledger.tools.invocation import DEFAULT_PAUSE_SECONDS, Invocation, OnRun, checked_on_run, tool_catalog
+from rollback_ledger.tools.invocation import (
+    DEFAULT_PAUSE_SECONDS,
+    Invocation,
+    OnRun,
+    checked_labels,
+    checked_on_run,
+    tool_catalog,
+)
 from rollback_producers.clock import Duration
 from rollback_producers.errors import RunLost
 
@@ -36,7 +43,8 @@ class RollbackRunner:
     """Stands in for `Runner`, and makes each call one run. An interruption pauses it for at most `pause_for`.
 
     `on_run` is called with the run's id, once a call has one. `conversation` is an id for the calls' conversation,
-    which is needed only where nothing else shows it, as with `previous_response_id`.
+    which is needed only where nothing else shows it, as with `previous_response_id`. Each run gets the
+    `labels`, and those that its call is given as `labels=`.
     """
 
     def __init__(
@@ -46,31 +54,39 @@ class RollbackRunner:
         pause_for: Duration = DEFAULT_PAUSE_SECONDS,
         on_run: OnRun | None = None,
         conversation: str | None = None,
+        labels: Mapping[str, str] | None = None,
     ) -> None:
         tool_catalog(ledger)
         self._ledger = ledger
+        self._labels = checked_labels(labels)
         self._options: dict[str, Any] = {
             "pause_for": pause_for,
             "on_run": checked_on_run(on_run),
             "conversation": checked_conversation(conversation),
         }
 
-    async def run(self, agent: Agent[Any], input: Any, **options: Any) -> RunResult:
-        async with _AgentInvocation(self._ledger, agent, input, options, **self._options) as invocation:
+    async def run(
+        self, agent: Agent[Any], input: Any, *, labels: Mapping[str, str] | None = None, **options: Any
+    ) -> RunResult:
+        async with self._invocation(agent, input, options, labels) as invocation:
             result = await Runner.run(agent, input, **options)
             invocation.finish(result)
             return result
 
-    def run_sync(self, agent: Agent[Any], input: Any, **options: Any) -> RunResult:
-        with _AgentInvocation(self._ledger, agent, input, options, **self._options) as invocation:
+    def run_sync(
+        self, agent: Agent[Any], input: Any, *, labels: Mapping[str, str] | None = None, **options: Any
+    ) -> RunResult:
+        with self._invocation(agent, input, options, labels) as invocation:
             result = Runner.run_sync(agent, input, **options)
             invocation.finish(result)
             return result
 
     @asynccontextmanager
-    async def run_streamed(self, agent: Agent[Any], input: Any, **options: Any) -> AsyncIterator[RunResultStreaming]:
+    async def run_streamed(
+        self, agent: Agent[Any], input: Any, *, labels: Mapping[str, str] | None = None, **options: Any
+    ) -> AsyncIterator[RunResultStreaming]:
         """Read the events inside the `async with` block. Leaving it before the agent has finished fails the run."""
-        async with _AgentInvocation(self._ledger, agent, input, options, **self._options) as invocation:
+        async with self._invocation(agent, input, options, labels) as invocation:
             result = Runner.run_streamed(agent, input, **options)
             streamed = StreamedCalls(result)
             try:
@@ -82,6 +98,12 @@ class RollbackRunner:
             if result.final_output is None and not result.interruptions:
                 raise RunLost(f"Run {invocation.run.id!r} failed: its stream ended before the agent had finished.")
             invocation.finish(result)
+
+    def _invocation(
+        self, agent: Agent[Any], input: Any, of_runner: dict[str, Any], labels: Mapping[str, str] | None
+    ) -> "_AgentInvocation":
+        labels = self._labels | checked_labels(labels)
+        return _AgentInvocation(self._ledger, agent, input, of_runner, labels=labels, **self._options)
 
 
 class _AgentInvocation(Invocation):

@@ -10,19 +10,22 @@ from msgspec import Struct, structs
 from msgspec.json import Decoder
 from msgspec.json import encode as to_json
 
+from rollback_processors.news.in_reports import ReportNews
 from rollback_processors.transports.http.lanes import Call, Lane
 from rollback_processors.transports.http.retrying import Health
 from rollback_processors.transports.http.server import Server
 from rollback_processors.transports.http.taking import Taking
+from rollback_producers.clock import Clock
 from rollback_producers.ports import Log, Receipt, Taker
 from rollback_producers.threads import HandlerThreads
-from rollback_producers.waiting import Waits
+from rollback_producers.waiting import Blocking, Waits, complete
 from rollback_schemas.envelope import Event, encode
 from rollback_schemas.errors import InvalidInput
 from rollback_schemas.events import CommandClaimed, RunRenewed
 from rollback_schemas.exchange import LONGEST_WAIT, Hello, answer_format
 from rollback_schemas.limits import MAX_EVENT_BYTES
 from rollback_schemas.questions import Answer, Question, Stalled, StalledSteps, Waiting
+from rollback_schemas.reports import Report
 
 _RECEIPT = Decoder(Receipt)
 _ROOM_FOR_A_NAME = 2_000
@@ -45,6 +48,7 @@ class HttpLog(Log):
         self._searches = self._lane(of_events=False, requests_at_once=2, first_timeout=4)
         self._waits = self._lane(of_events=False, requests_at_once=256)
         self._takings: dict[Taker, tuple[Taking, Lane]] = {}
+        self._news: ReportNews | None = None
         health.is_reported = waits_for_it
         patience = inf if waits_for_it else min(server.timeout, _SECONDS_TO_CONNECT)
         try:
@@ -61,6 +65,8 @@ class HttpLog(Log):
             encode(event.model_copy(update={"authid": self.user or " " * 200}))  # The server adds that.
         call = Call(lambda: body, _RECEIPT.decode, self._timeout)
         call.outcome.set_running_or_notify_cancel()
+        if self._news is not None:
+            self._news.note_sent(event, call.outcome)
         return (self._leases if isinstance(event.data, RunRenewed | CommandClaimed) else self._events).send(call)
 
     async def ask(self, question: Question[Answer], waits: Waits) -> Answer:
@@ -72,6 +78,8 @@ class HttpLog(Log):
                 answer = await waits.result(lane.send(call))
             finally:
                 call.outcome.cancel()
+        if self._news is not None and isinstance(answer, Report):
+            self._news.note_answer(question, answer)
         return answer  # type: ignore[no-any-return]
 
     def serve(self, taker: Taker) -> None:
@@ -86,10 +94,17 @@ class HttpLog(Log):
             taking.stop()
             lane.close()
 
+    def log_rollbacks(self, app: str | None = None, *, only_own: bool = False) -> None:
+        """Of the runs that are not its own, it can follow only those whose undos it claims."""
+        waits = Blocking(Clock(), self._threads)
+        self._news = ReportNews(lambda question: complete(self.ask(question, waits)), only_own=only_own)
+
     def close(self) -> None:
         for taker in self._takings:
             self.stop_serving(taker)
         self._events.close(_SECONDS_FOR_LAST_WRITES)
+        if self._news is not None:
+            self._news.close()
         for lane in (self._leases, self._questions, self._searches, self._waits):
             lane.close()
         self._threads.close()
