@@ -15,6 +15,7 @@ from rollback_producers.threads import HandlerThreads
 from rollback_producers.waiting import Blocking, Waits, complete
 from rollback_schemas import questions as q
 from rollback_schemas.base import Payload
+from rollback_schemas.bulk import PreviewOfBulk
 from rollback_schemas.cases import Case
 from rollback_schemas.events import RewindRequested, RollbackRequested
 from rollback_schemas.limits import MAX_SECONDS, check_name, clip
@@ -165,4 +166,6 @@ class Client:
 def _begins_a_search(question: object) -> bool:
     if isinstance(question, FindRuns):
         return question.after is None and question.wanted.needs_the_index
+    if isinstance(question, PreviewOfBulk):
+        return question.wanted.needs_the_index
     return isinstance(question, FindCaseKeys) and question.narrowed.needs_the_index

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
+from zoneinfo import ZoneInfo
 
 from rollback_ledger.times import When, Zone, read_time, read_zone, time_in_words
 from rollback_schemas.errors import InvalidInput
@@ -68,7 +69,8 @@ def read_search(
     parts += [] if wanted.text is None else [f"text {wanted.text!r}"]
     parts += [f"{name} {value}" for name, value in (("status", wanted.status), ("app", wanted.app)) if value]
     parts += [f"{name} {words}" for name, _, _, words in bounds]
-    return Asked(wanted, read and f"Read {read}.", ", ".join(parts))
+    where = f", for the zone {default_zone}" if isinstance(default_zone, ZoneInfo) else ""
+    return Asked(wanted, read and f"Read {read}{where}.", ", ".join(parts))
 
 
 def _read_labels(labels: Labels) -> tuple[tuple[str, str], ...]:

@@ -27,7 +27,7 @@ _UNITS = {
     }.items()
     for name in names.split()
 }
-_AMOUNT = r"([0-9]*\.?[0-9]++|an?(?= ))\s*([a-z]++)"
+_AMOUNT = r"([0-9]++(?:\.[0-9]++)?|\.[0-9]++|an?(?= ))\s*([a-z]++)"
 _DURATION = re.compile(rf"(?i)(?:(?:now\s*)?-\s*)?(?P<amounts>(?:{_AMOUNT}(?:,? and |,? ?))+?)(?:ago)?")
 _DAYS_BACK = {"today": 0, "yesterday": 1}
 _NAMED_HOURS = {"noon": "12:00", "midnight": "00:00"}
@@ -40,10 +40,27 @@ _ENDS_IN_AN_OFFSET = (
     # A URL turns + into a space.
     re.compile(rf"(?i)(?P<rest>[0-9]{{4}}-[0-9-]+[T ][0-9:]*{_CLOCK}(?: UTC| GMT)?){_OFFSET}"),
 )
-_ENDS_IN_A_NAME = re.compile(r"(?P<rest>.*?) ?(?P<name>[A-Za-z]+(?:/[A-Za-z][\w+-]*)+|[A-Za-z]+)")
+_ENDS_IN_A_NAME = re.compile(r"(?P<rest>.*?) ?(?P<name>[A-Za-z]+)")
 _ABBREVIATIONS = {
-    "Z": 0, "UTC": 0, "GMT": 0, "WET": 0, "WEST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "JST": 9, "KST": 9,
-    "EST": -5, "EDT": -4, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7, "AEST": 10, "AEDT": 11,
+    "Z": 0,
+    "UTC": 0,
+    "GMT": 0,
+    "WET": 0,
+    "WEST": 1,
+    "CET": 1,
+    "CEST": 2,
+    "EET": 2,
+    "EEST": 3,
+    "JST": 9,
+    "KST": 9,
+    "EST": -5,
+    "EDT": -4,
+    "MST": -7,
+    "MDT": -6,
+    "PST": -8,
+    "PDT": -7,
+    "AEST": 10,
+    "AEDT": 11,
 }
 """In hours. IST, CST and BST are missing since each has several common meanings."""
 _WORDS = parser.parserinfo()
@@ -128,6 +145,9 @@ def _seconds_in(text: str) -> float | None:
 
 def _without_zone(text: str, zone: Zone) -> tuple[str, Zone, str | None]:
     """The rest of the text, the zone to read it in, and an abbreviation whose meaning depends on the date."""
+    rest, _, name = text.rpartition(" ")
+    if rest and re.fullmatch(r"[A-Za-z]+(/[A-Za-z][\w+-]*)+", name):
+        return rest, read_zone(name), None
     for pattern in _ENDS_IN_AN_OFFSET:
         if found := pattern.fullmatch(text):
             return re.sub(r"(?i) (UTC|GMT)$", "", found["rest"]), _offset(found), None
@@ -135,8 +155,6 @@ def _without_zone(text: str, zone: Zone) -> tuple[str, Zone, str | None]:
     if found is None or not found["rest"]:
         return text, zone, None
     rest, name = found["rest"], found["name"]
-    if "/" in name:
-        return rest, read_zone(name), None
     if name.upper() in _ABBREVIATIONS:
         return rest, timezone(timedelta(hours=_ABBREVIATIONS[name.upper()])), None
     is_a_word = _WORDS.ampm(name) is not None or _WORDS.month(name) or _WORDS.weekday(name) is not None

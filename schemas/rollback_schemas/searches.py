@@ -60,7 +60,7 @@ class RunSummary(Model):
     steps: dict[StepStatus, int] = Field(description="How many steps have each status.")
     step_count: int = Field(description="How many steps it has. A case of the whole run counts only in `steps`.")
     labels: dict[str, str] = Field(description="Its own, and those that it inherits.")
-    parent: str | None = None
+    parent: str | None = Field(default=None, description="Left out if the reader may not see its app.")
 
 
 class FindRuns(Question[list[RunSummary]], frozen=True):

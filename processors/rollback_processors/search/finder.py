@@ -46,7 +46,7 @@ class Finder:
         else:
             found = self._pages.page(wanted, apps, after, limit)
         lineage = Lineage(self._queries)
-        return [self._summary(run, lineage) for run in found]
+        return [self._summary(run, lineage, apps) for run in found]
 
     def case_keys(
         self, wanted: CaseFilter, narrowed: RunSearch, limit: int | None = None, after: CaseKey | None = None
@@ -103,8 +103,10 @@ class Finder:
         )
         yield from _as_every_copy_orders_them(fitting, last) if self._is_copy else fitting
 
-    def _summary(self, run: ListedRun, lineage: Lineage) -> RunSummary:
+    def _summary(self, run: ListedRun, lineage: Lineage, apps: Apps) -> RunSummary:
         origin = lineage.origin(run.run_id)
+        parent = None if origin.parent is None else origin.parent.run_id
+        is_shown = apps is None or (parent is not None and self.shows(parent, apps))
         by_status, step_count = count_steps(self._queries, run.run_id)
         return RunSummary(
             run_id=run.run_id,
@@ -114,7 +116,7 @@ class Finder:
             steps=by_status,
             step_count=step_count,
             labels=lineage.inheritance(origin).labels,
-            parent=None if origin.parent is None else origin.parent.run_id,
+            parent=parent if is_shown else None,
         )
 
 

@@ -12,13 +12,15 @@ from rollback_processors.search.lineage import Lineage, Origin
 from rollback_processors.search.records import record_of, steps_without_a_start, texts_of
 from rollback_processors.search.terms import terms_of
 from rollback_processors.storage import Queries, search_feed
-from rollback_processors.storage.lookups import bodies_of, last_position
+from rollback_processors.storage.lookups import last_position
 from rollback_processors.storage.search_file import Entry, Progress, SearchFile
 from rollback_producers.errors import LedgerUnavailable
 
 logger = logging.getLogger("rollback_ledger")
 
 _EVENTS_PER_BATCH = 5_000
+_MOST_CHARACTERS = 20_000_000
+"""Of one run."""
 
 
 class SearchIndex:
@@ -71,21 +73,11 @@ class SearchIndex:
         if holes != seen.holes:  # A damaged row changes its run's status without an event.
             outdated.update(run_id for run_id, _ in queries.holes())
         lineage = Lineage(queries)
-        entries = [self._entry(facts, lineage, newest) for facts in search_feed.facts_of(queries, outdated)]
+        entries = [_entry(facts, lineage, newest) for facts in search_feed.facts_of(queries, outdated)]
         newest = last_position(queries)
         file.put(entries, _terms, seen, Progress(up_to, newest, search_feed.fingerprint_at(queries, newest), holes))
         self._share_done = up_to / (newest + 1)
         return False
-
-    def _entry(self, facts: search_feed.RunFacts, lineage: Lineage, read_up_to: int) -> Entry:
-        bodies = bodies_of(self._queries, facts.run_id)
-        record = record_of(bodies)
-        labels, awaits = lineage.inheritance(Origin.of_record(record))
-        steps = steps_without_a_start(bodies) if record is None else record.steps
-        texts = "\n".join(map(fold, dict.fromkeys([facts.run_id, *labels.values(), *texts_of(steps)])))
-        run_id, numbers = fold(facts.run_id), facts.step_numbers.split(",") if facts.step_numbers else []
-        step_ids = "\n".join(f"{run_id}:{number}" for number in numbers)
-        return Entry(*facts[:4], json.dumps(labels), texts, step_ids, awaits, read_up_to)
 
     def _opened(self) -> SearchFile:
         store = self._queries.database
@@ -107,6 +99,16 @@ class SearchIndex:
                 self._file = SearchFile(None)
         store.close_with(self._file)
         return self._file
+
+
+def _entry(facts: search_feed.RunFacts, lineage: Lineage, read_up_to: int) -> Entry:
+    record = record_of(facts.bodies)
+    labels, awaits = lineage.inheritance(Origin.of_record(record))
+    steps = steps_without_a_start(facts.bodies) if record is None else record.steps
+    texts = "\n".join(map(fold, dict.fromkeys([facts.run_id, *labels.values(), *texts_of(steps)])))
+    run_id = fold(facts.run_id)
+    step_ids = "\n".join(f"{run_id}:{number}" for number in facts.step_numbers)
+    return Entry(*facts[:4], json.dumps(labels), texts[:_MOST_CHARACTERS], step_ids, awaits, read_up_to)
 
 
 def _terms(entry: Entry) -> str:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rollback_processors.storage.database import Database
+from rollback_processors.storage.rows import execute_for_rows
 from rollback_processors.storage.tables import DERIVED_VERSION
 from rollback_producers.errors import LedgerUnavailable
 
@@ -35,6 +36,8 @@ _SCHEMA = (
     f"PRAGMA user_version = {_VERSION}",
 )
 _ENTRY = "run_id, app, status, started_at, labels, texts, step_ids, awaits, read_up_to"
+_FILE = "INSERT INTO terms (rowid, words) SELECT CAST(key AS INTEGER), value FROM json_each(?)"
+_UNFILE = "INSERT INTO terms (terms, rowid, words) SELECT 'delete', CAST(key AS INTEGER), value FROM json_each(?)"
 _AMONG = "IN (SELECT value FROM json_each(?))"
 
 
@@ -103,19 +106,13 @@ class SearchFile(Database):
                 if before is None or before[:-1] != entry[:-1]:
                     refiled.append(placed[-1])
                     gone += [] if before is None else [stored[entry.run_id]]
-            # FTS5 writes a segment each time that the row ids go backwards.
-            connection.executemany(
-                "INSERT INTO terms (terms, rowid, words) VALUES ('delete', ?, ?)",
-                ((place, terms_of(entry)) for place, entry in sorted(gone)),
-            )
-            connection.executemany(
-                "INSERT INTO terms (rowid, words) VALUES (?, ?)",
-                ((place, terms_of(entry)) for place, entry in sorted(refiled)),
-            )
-            connection.executemany(
-                "INSERT OR REPLACE INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                ((place, *entry) for place, entry in placed),
-            )
+            # FTS5 writes a segment for each statement, and each time that the row ids go backwards.
+            for statement, rows in ((_UNFILE, gone), (_FILE, refiled)):
+                words = {place: terms_of(entry) for place, entry in sorted(rows)}
+                connection.execute(statement, (json.dumps(words, ensure_ascii=False),))
+            if placed:
+                rows_to_put = [(place, *entry) for place, entry in placed]
+                execute_for_rows(connection, "INSERT OR REPLACE INTO entries VALUES {rows}", rows_to_put)
             connection.execute(
                 "UPDATE progress SET (position, newest_read, fingerprint, holes) = (?, ?, ?, ?)", reached
             )
@@ -155,7 +152,7 @@ class SearchFile(Database):
     def _explain(self, verb: str, error: sqlite3.Error) -> LedgerUnavailable:
         where = "" if self.path is None else f" {self.path.parent}"
         return LedgerUnavailable(
-            f"Cannot {verb} the search index{where}: {error}. Check for free space, or delete it to have it built again."
+            f"Cannot {verb} the search index{where}: {error}. If the disk has room, delete it: it is built again."
         )
 
 

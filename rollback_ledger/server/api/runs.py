@@ -28,7 +28,7 @@ class Rollback(Body):
 
 @router.get("/runs")
 def list_runs(wanted: Annotated[RunFilter, Query()], caller: Reader, view: CaughtUp) -> RunPage:
-    """Newest first. Roles: viewer, operator."""
+    """Those that fit all the filters, newest first. `since` and `until` go by their start. Roles: viewer, operator."""
     return view.listings.runs(wanted)
 
 
