@@ -7,7 +7,7 @@ JOBS := 4
 # The tests start hundreds of processes, and each would compile its imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test check check-wheels lint format demo kafka schemas simulate chaos bench bench-crowds bench-rewinds bench-scale bench-service replay-bfcl lock
+.PHONY: test check check-wheels lint format demo kafka schemas simulate chaos bench bench-bulk bench-crowds bench-rewinds bench-scale bench-search bench-service replay-bfcl lock
 
 test: lint
 	$(BIN)/pytest -n 3 --dist loadfile
@@ -47,6 +47,12 @@ chaos: $(INSTALLED)
 
 bench: $(INSTALLED) .venv-peers/.installed
 	$(BIN)/python -m benchmarks.speed .venv-peers/bin/python
+
+bench-bulk: $(INSTALLED)
+	$(BIN)/python -m benchmarks.bulk
+
+bench-search: $(INSTALLED)
+	$(BIN)/python -m benchmarks.search
 
 bench-crowds: $(INSTALLED)
 	$(BIN)/python -m benchmarks.crowds

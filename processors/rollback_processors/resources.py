@@ -127,7 +127,7 @@ class Resources:
         older = self._undone_since(run, step) if is_reopened else []
         if step.result_came_late:
             uses = [self._as_a_rival(use) if use.stage == Stage.UNDOING else use for use in uses]
-        uses = [self._as_it_will_be(use, ours, step) for use in uses]
+        uses = [self._as_it_will_be(use, run, step) for use in uses]
         apart = {use for use in uses if use.run_id == run.id and not run.undoes_together(step, use.number)}
         found = turns.obstruction(ours, step, uses, [self._step(use)[1] for use in _ends(older)], apart)
         if found is None:
@@ -189,9 +189,9 @@ class Resources:
         """Not from memory, which may not have another process's latest command yet."""
         return turns.as_a_rival(use, self._queries.state(use.run_id).steps[use.number])
 
-    def _as_it_will_be(self, use: Use, ours: Use, step: StepState) -> Use:
-        is_in_the_way = use.stage == Stage.STANDING and use.turn > ours.turn and use.run_id != ours.run_id
-        if is_in_the_way and is_about_to_be_undone(use, step, self._queries, self._queries.state):
+    def _as_it_will_be(self, use: Use, run: RunState, step: StepState) -> Use:
+        is_in_the_way = use.stage == Stage.STANDING and use.turn > step.intent.turn and use.run_id != run.id
+        if is_in_the_way and is_about_to_be_undone(use, step, run.agent.app, self._queries, self._queries.state):
             return use._replace(stage=Stage.QUEUED)
         return use
 

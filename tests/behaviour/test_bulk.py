@@ -2,7 +2,7 @@
 
 import pytest
 
-from rollback_ledger import InvalidInput, Ledger
+from rollback_ledger import Catalog, InvalidInput, Ledger
 from rollback_ledger.casework import Casework
 from rollback_schemas.bulk import SUBJECT_PREFIX, BulkOf, Bulks, Outlook
 from rollback_schemas.events import BulkListed, BulkRequested
@@ -10,6 +10,7 @@ from rollback_schemas.events.bulk import RUNS_PER_LIST
 from tests.support.helpdesk import failing, outcome
 from tests.support.releases import BAD, GOOD, Quotas, preview, request, settled
 from tests.support.systems import check
+from tests.support.waiting import until
 
 
 @pytest.fixture
@@ -123,6 +124,21 @@ def test_a_request_that_no_processor_has_seen_is_carried_out_by_the_next(sqlite_
     with Ledger(app.catalog, sqlite_url) as ledger:
         assert settled(ledger, bulk).rolled_back == 1
     assert app.values == {"red": 0}
+
+
+def test_a_worker_that_comes_after_the_deadline_still_undoes_them_in_order(sqlite_url):
+    impatient = Quotas(confirm_within=0.2)
+    with Ledger(impatient.catalog, sqlite_url, worker=False) as ledger:
+        for number in range(1, 9):
+            with ledger.run(f"job-{number}", labels=BAD):
+                impatient.set_quota("red", number)
+                impatient.set_quota("red", -number)
+        with Ledger(Catalog("another-app"), sqlite_url):
+            bulk = settled(ledger, request(ledger, preview(ledger).run_ids))
+        assert {case.reason for case in ledger.cases()} == {"no_handler", "blocked"}
+    with Ledger(impatient.catalog, sqlite_url) as ledger:
+        until(lambda: not ledger.cases() and settled(ledger, bulk).rolled_back == 8)
+    assert impatient.values == {"red": 0}
 
 
 def test_a_list_that_was_cut_short_rolls_nothing_back(sqlite_url, app):

@@ -10,7 +10,7 @@ BAD, GOOD = {"version": "7"}, {"version": "6"}
 
 
 class Quotas:
-    def __init__(self, name="quotas"):
+    def __init__(self, name="quotas", **options):
         self.catalog, self.values = Catalog(name), {}
 
         @self.catalog.stateful_external(
@@ -18,6 +18,7 @@ class Quotas:
             restore=lambda step: self.values.update({step.args["team"]: step.before["quota"]}),
             resource=lambda team: team,
             settle=0,
+            **options,
         )
         def set_quota(team: str, quota: int) -> None:
             self.values[team] = quota

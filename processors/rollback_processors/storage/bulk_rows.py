@@ -61,11 +61,18 @@ def listed_ancestor(queries: Queries, run_id: str) -> str | None:
     return next((found for (found,) in queries.select(query, run_id)), None)
 
 
-def stage_and_status(queries: Queries, run_id: str, number: int) -> tuple[str, str]:
-    ((stage, status),) = queries.select(
-        "SELECT stage, status FROM steps WHERE run_id = ? AND number = ?", run_id, number
-    )
-    return stage, status
+class Standing(NamedTuple):
+    stage: str
+    status: str
+    reason: str | None
+    claimed_by: str | None
+    app: str
+    site: str | None
+
+
+def standing_of(queries: Queries, run_id: str, number: int) -> Standing:
+    query = f"SELECT {', '.join(Standing._fields)} FROM steps WHERE run_id = ? AND number = ?"
+    return Standing._make(queries.select(query, run_id, number)[0])
 
 
 def parents_of(queries: Queries, run_id: str) -> list[str]:
