@@ -181,15 +181,17 @@ def _of_rollback(data: Payload) -> str | None:
 def _of_case(data: Payload) -> str | None:
     match data:
         case events.CaseClaimed():
-            return f"{data.by} claimed the case"
+            return f"{data.by} claimed the case{_and(data.note)}"
         case events.CaseReleased():
-            return f"{data.by} released the case"
+            return f"{data.by} released the case{_and(data.note)}"
         case events.CaseCommented():
             return f"{data.by} commented{_and(data.note)}"
         case events.CaseResolved():
             return f"{data.by} closed the case as {data.outcome}{_and(data.note)}"
         case events.CaseRetried():
-            return f"{data.by} asked for a retry"
+            return f"{data.by} asked for a retry{_and(data.note)}"
+        case events.CaseReopened():
+            return f"{data.by} reopened the case{_and(data.note)}"
         case events.CaseOverdue():
             return "The case is overdue"
         case events.HandlerAppeared():

@@ -7,8 +7,9 @@ from pydantic import Field
 
 from rollback_schemas.base import Model, Payload, one_of
 from rollback_schemas.reports import Evidence, Values
-from rollback_schemas.vocabulary import CaseOutcome, CaseReason, CaseStatus, Reversibility
+from rollback_schemas.vocabulary import CaseOutcome, CaseReason, CaseStatus, Reversibility, Seen, StepStatus
 
+COMMENTS_KEPT = 20
 CASE_CHANGES = ("opened", "updated", "claimed", "released", "commented", "overdue", "closed")
 
 
@@ -16,6 +17,11 @@ class Comment(Model):
     by: str
     time: datetime
     note: str
+
+
+def _is_still_applied(case: dict[str, Any]) -> bool:
+    read = case.get("observed")
+    return case.get("outcome") == CaseOutcome.COMPENSATED and read is not None and read.outcome == Seen.APPLIED
 
 
 class Case(Model):
@@ -47,6 +53,15 @@ class Case(Model):
     observed: Evidence | None = Field(default=None, description="The latest read of the real state.")
     values: Values | None = Field(default=None, description="For a conflict, or an unconfirmed or drifted step.")
     revision: int = Field(description="Grows with each change, so that a consumer can drop stale copies.")
+    still_applied: bool = Field(
+        default_factory=_is_still_applied,
+        description="It was closed as compensated, but `observed` shows the change.",
+    )
+    step_status: StepStatus | str | None = Field(
+        default=None, union_mode="left_to_right", description="It tells how a retry has ended."
+    )
+    resource: str | None = None
+    turn: int | None = Field(default=None, description="The step's place among all the steps on its resource.")
 
 
 class CaseUpdate(Payload):

@@ -38,6 +38,7 @@ from rollback_schemas.events.people import (
     CaseClaimed,
     CaseCommented,
     CaseReleased,
+    CaseReopened,
     CaseResolved,
     CaseRetried,
     CheckRequested,
@@ -71,6 +72,7 @@ __all__ = [
     "CaseCommented",
     "CaseOverdue",
     "CaseReleased",
+    "CaseReopened",
     "CaseResolved",
     "CaseRetried",
     "CheckRequested",
@@ -132,7 +134,7 @@ AGENT_EVENTS = (
     RunNested,
 )
 WORKER_EVENTS = (CommandClaimed, UndoReported, Confirmation, HandlerAppeared, UndoResumed)
-CASE_ACTS = (CaseClaimed, CaseReleased, CaseCommented, CaseResolved, CaseRetried)
+CASE_ACTS = (CaseClaimed, CaseReleased, CaseCommented, CaseResolved, CaseRetried, CaseReopened)
 PEOPLE_EVENTS = (
     RollbackRequested,
     RewindRequested,

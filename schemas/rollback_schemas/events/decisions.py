@@ -57,6 +57,9 @@ class Verdict(Payload):
     status: str = one_of([StepStatus.REVERSED, StepStatus.UNCHANGED, StepStatus.NEEDS_HUMAN])
     reason: str | None = one_of(CaseReason, default=None)
     detail: Text = ""
+    continues_case: bool | None = Field(
+        default=None, description="A retry has failed, and the case keeps its claim and its due time."
+    )
 
 
 class StepUnblocked(Payload):

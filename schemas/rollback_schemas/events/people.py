@@ -31,13 +31,17 @@ class CheckRequested(StepRequest):
     TYPE = "rollback.step.check-requested"
 
 
-class CaseClaimed(StepRequest):
+class NotedRequest(StepRequest):
+    note: Text | None = Field(default=None, description="It becomes a comment on the case, if the act counts.")
+
+
+class CaseClaimed(NotedRequest):
     """Someone is working on the case. The first claim in the log wins."""
 
     TYPE = "rollback.case.claimed"
 
 
-class CaseReleased(StepRequest):
+class CaseReleased(NotedRequest):
     """The case is free again. `force` releases another person's claim."""
 
     TYPE = "rollback.case.released"
@@ -59,10 +63,17 @@ class CaseResolved(StepRequest):
     note: Text
 
 
-class CaseRetried(StepRequest):
+class CaseRetried(NotedRequest):
     """Someone wants the undo tried again."""
 
     TYPE = "rollback.case.retried"
+
+
+class CaseReopened(StepRequest):
+    """Someone takes back the answer that closed the case as compensated or waived."""
+
+    TYPE = "rollback.case.reopened"
+    note: Text
 
 
 class ImportMarker(Payload):

@@ -57,6 +57,7 @@ _FOLDS: dict[type, _Fold] = {
     events.CaseCommented: fold_cases.commented,
     events.CaseResolved: fold_cases.resolved,
     events.CaseRetried: fold_cases.retried,
+    events.CaseReopened: fold_cases.reopened,
     events.CaseOverdue: fold_cases.overdue,
     events.HandlerAppeared: fold_cases.handler_appeared,
     events.StepUnblocked: fold_cases.unblocked,

@@ -95,7 +95,7 @@ def withdrawn(step: StepState, at: float, *, watched: bool = True) -> StepState:
     may_land = watched and step.undo_may_be_running and step.intent.resource is not None
     window = timing.watch_window(step) if may_land else 0
     return replace(
-        step,
+        fold_cases.no_longer_retried(step),
         status=StepStatus.NOT_APPLIED,
         command=None,
         round=Round(),
@@ -140,7 +140,7 @@ def judged(run: RunState, data: events.Verdict, event: Event, at: float) -> RunS
     step = run.step(data.step)
     time = event.time.timestamp()
     step = replace(
-        step,
+        fold_cases.no_longer_retried(step),
         command=None,
         watch=None,
         look_wanted=False,
@@ -165,7 +165,9 @@ def judged(run: RunState, data: events.Verdict, event: Event, at: float) -> RunS
             )
         )
     # A status that a newer version wrote is never taken for success.
-    return fold_cases.opened(run, step, known(CaseReason, data.reason, CaseReason.UNCONFIRMED), data.detail, time)
+    reason = known(CaseReason, data.reason, CaseReason.UNCONFIRMED)
+    # The verdict must say so: in older logs a retry ended the claim, and what others did next has to count still.
+    return fold_cases.opened(run, step, reason, data.detail, time, continues=bool(data.continues_case))
 
 
 def resource_reused(run: RunState, data: events.ResourceReused, event: Event, at: float) -> RunState:

@@ -86,6 +86,10 @@ class CaseState(Struct, frozen=True, gc=False):
     closed_at: float | None = None
     closed_by: str | None = None
     note: str | None = None
+    is_being_retried: bool = False
+    """From the retry to the step's next verdict."""
+    failed_retries: int = 0
+    reopened_by: str | None = None
 
 
 class StepState(Struct, frozen=True, gc=False):
@@ -127,6 +131,8 @@ class StepState(Struct, frozen=True, gc=False):
     agent_went_silent: bool = False
     undo_may_be_running: bool = False
     result_came_late: bool = False
+    was_reopened: bool = False
+    """While its case was closed, the older steps on its resource were free to be undone."""
     was_retried_by_a_person: bool = False
     """After a case that said that it could not be confirmed."""
     case: CaseState | None = None

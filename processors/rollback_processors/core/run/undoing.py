@@ -33,7 +33,10 @@ def hand_over(step: StepState, reason: CaseReason, detail: str) -> Verdict:
     if warning not in (None, detail) and step.method is not Method.NONE:
         # Whoever retries must know of it, since a retry can be taken as their word that it has ended.
         detail = f"{warning} {detail}"
-    return Verdict(step=step.number, status=StepStatus.NEEDS_HUMAN, reason=reason, detail=clip(detail))
+    continues = (step.case is not None and step.case.is_being_retried) or None
+    return Verdict(
+        step=step.number, status=StepStatus.NEEDS_HUMAN, reason=reason, detail=clip(detail), continues_case=continues
+    )
 
 
 def read_command(
