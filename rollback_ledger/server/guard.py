@@ -14,9 +14,10 @@ from starlette.requests import ClientDisconnect, cookie_parser
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from rollback_ledger.casework import Act
 from rollback_ledger.server.access import Access, Caller
 from rollback_ledger.server.rate_limits import RateLimits
-from rollback_ledger.server.sessions import SESSION_COOKIE
+from rollback_ledger.server.sessions import FORM_COOKIE, SESSION_COOKIE
 from rollback_schemas.limits import MAX_EVENT_BYTES
 
 _HOST = re.compile(r"(?:\[(?P<address>[0-9a-f:.]+)\]|(?P<name>[a-z0-9._-]+))(?::\d{1,5})?")
@@ -29,7 +30,10 @@ _BODY_LIMITS = {
     "/bulk": 1024 * 1024,
     "/api/v1/exchange": 1024 * 1024,
     "/sign-in": 32 * 1024,
+    "/cases": 1024 * 1024,
+    **{f"/api/v1/cases/{act}": 2 * 1024 * 1024 for act in Act},
 }
+_LONGEST_FORM_WITHOUT_A_SESSION = 64 * 1024
 _HEADERS = [
     (b"cache-control", b"no-store"),
     (
@@ -104,7 +108,11 @@ class Guard:
         if not writes:
             return False
         cookies = cookie_parser(headers.get(b"cookie", b"").decode("latin-1"))
-        return path == "/sign-in" or self._access.visitor(cookies.get(SESSION_COOKIE))[0] is not None
+        if path == "/sign-in" or self._access.visitor(cookies.get(SESSION_COOKIE))[0] is not None:
+            return True
+        # A browser whose session has ended gets its note back with the refusal.
+        length = int(headers.get(b"content-length", 0))
+        return FORM_COOKIE in cookies and 0 < length <= _LONGEST_FORM_WITHOUT_A_SESSION
 
     def _caller(self, authorization: bytes) -> Caller:
         scheme, _, credentials = authorization.decode("latin-1").partition(" ")

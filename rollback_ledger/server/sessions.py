@@ -17,6 +17,7 @@ from pydantic import BaseModel, ValidationError
 from rollback_ledger.server.tokens import digest_of
 
 SESSION_COOKIE = "rollback_ledger_session"
+FORM_COOKIE = "rollback_ledger_form"
 SESSION_SECONDS = 12 * 3600
 
 

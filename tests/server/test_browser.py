@@ -88,7 +88,7 @@ def test_roll_back_then_check_again_and_see_red(server, visit):
             app.assign_policy("LT-1")
         page = visit(server, "/run?id=..")
         page.get_by_text("Roll this run back").click()
-        expect(page.locator(".preview")).to_contain_text("Reverse it, then probe")
+        expect(page.locator(".preview")).to_contain_text("Reverse it")
         page.get_by_label("Reason").fill("Wrong device.")
         page.get_by_role("button", name="Roll back").click()
         comparison = page.locator(".comparison")

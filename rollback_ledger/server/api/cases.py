@@ -1,15 +1,16 @@
 """Routes for cases. Each act is recorded under the token's name."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from fastapi import APIRouter, Depends, Query
-from pydantic import Field
+from pydantic import BaseModel, Field
 
-from rollback_ledger.casework import Casework, find_case
+from rollback_ledger.casework import Act, Casework, find_case, opening
+from rollback_ledger.many_cases import MAX_CASES_AT_ONCE, CaseResult, Result, act_on_many
 from rollback_ledger.server.api.parameters import Body, CaughtUp, Operator, Reader, StepId, View
 from rollback_ledger.server.listings import CaseFilter, CasePage
 from rollback_ledger.server.services import Shared
-from rollback_schemas.base import Text
+from rollback_schemas.base import Text, Time
 from rollback_schemas.cases import Case
 
 router = APIRouter(tags=["Cases"])
@@ -23,8 +24,27 @@ class Reason(Body):
     reason: Text = Field(min_length=1)
 
 
-class Release(Body):
+class OptionalNote(Body):
+    note: Text = Field(default="", description="It is kept as a comment.")
+
+
+class Release(OptionalNote):
     force: bool = Field(default=False, description="Release another person's claim.")
+
+
+class SeenCase(Body):
+    id: str
+    opened_at: Time = Field(strict=False, description="As it was listed. A case that has opened again is left alone.")
+
+
+class ManyCases(Body):
+    cases: list[str | SeenCase] = Field(min_length=1, max_length=MAX_CASES_AT_ONCE, description="Their ids.")
+    note: Text = Field(default="", description="Resolving, waiving and reopening need one.")
+
+
+class Results(BaseModel):
+    done: int
+    results: list[CaseResult] = Field(description="One for each case, in the order given.")
 
 
 def _casework(case_id: StepId, caller: Operator, services: Shared, view: View) -> Casework:
@@ -48,16 +68,31 @@ def get_case(case_id: StepId, caller: Reader, services: Shared, view: View) -> C
     return view.masked(find_case(services.client, case_id))
 
 
+@router.post("/cases/{act}")
+def act_on_many_cases(
+    act: Literal["claim", "release", "resolve", "waive", "retry", "reopen"],
+    body: ManyCases,
+    caller: Operator,
+    services: Shared,
+    view: CaughtUp,
+) -> Results:
+    """One act, with one note, on exactly these cases. One that is refused stops no other. Role: operator."""
+    seen = dict((each, None) if isinstance(each, str) else (each.id, opening(each.opened_at)) for each in body.cases)
+    results = act_on_many(services.client, caller.name, Act(act), seen, body.note, shows=view.shows)
+    return Results(done=sum(each.result is Result.DONE for each in results), results=results)
+
+
 @router.post("/cases/{case_id}/claim")
-def claim_case(case_id: StepId, work: Work, view: View) -> Case:
+def claim_case(case_id: StepId, work: Work, view: View, body: OptionalNote | None = None) -> Case:
     """Of two claims at once, one wins and the other gets a 409 that says who did. Role: operator."""
-    return view.masked(work.claim(case_id))
+    return view.masked(work.claim(case_id, body.note if body else ""))
 
 
 @router.post("/cases/{case_id}/release")
 def release_case(case_id: StepId, work: Work, view: View, body: Release | None = None) -> Case:
     """Give up a claim. Role: operator."""
-    return view.masked(work.release(case_id, force=body is not None and body.force))
+    body = body or Release()
+    return view.masked(work.release(case_id, body.note, force=body.force))
 
 
 @router.post("/cases/{case_id}/comment")
@@ -68,7 +103,10 @@ def comment_on_case(case_id: StepId, body: Note, work: Work, view: View) -> Case
 
 @router.post("/cases/{case_id}/resolve")
 def resolve_case(case_id: StepId, body: Note, work: Work, view: View) -> Case:
-    """Close it as compensated. If the action has a probe, the real state is read again. Role: operator."""
+    """Close it as compensated. Role: operator.
+
+    If the action has a probe, the real state is read again. `still_applied` warns if the change still shows.
+    """
     return view.masked(work.resolve(case_id, body.note))
 
 
@@ -79,6 +117,12 @@ def waive_case(case_id: StepId, body: Reason, work: Work, view: View) -> Case:
 
 
 @router.post("/cases/{case_id}/retry")
-def retry_case(case_id: StepId, work: Work, view: View) -> Case:
+def retry_case(case_id: StepId, work: Work, view: View, body: OptionalNote | None = None) -> Case:
     """Try the undo again. A true side effect has none. Role: operator."""
-    return view.masked(work.retry(case_id))
+    return view.masked(work.retry(case_id, body.note if body else ""))
+
+
+@router.post("/cases/{case_id}/reopen")
+def reopen_case(case_id: StepId, body: Note, work: Work, view: View) -> Case:
+    """Open a case again that was closed as compensated or waived. Role: operator."""
+    return view.masked(work.reopen(case_id, body.note))

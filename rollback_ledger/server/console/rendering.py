@@ -13,13 +13,19 @@ from markupsafe import Markup
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, JSONResponse, RedirectResponse, Response
 
+from rollback_ledger.casework import opening
+from rollback_ledger.many_cases import count_of
+from rollback_ledger.retries import retry_of
 from rollback_ledger.server.console.form_keys import send_new_key
 from rollback_ledger.server.console.outline import tally
 from rollback_ledger.server.tokens import Role
 from rollback_processors.outlines import status_of_part, unplaced_children
 from rollback_schemas.base import utc
+from rollback_schemas.cases import COMMENTS_KEPT
 from rollback_schemas.limits import MAX_TEXT_LENGTH, clip
 from rollback_schemas.reports import printable
+
+OWN_PAGE = re.compile(r"/([a-z][a-z/-]*)?(\?[!-~]*)?")
 
 # Escaping stops markup. These would still hide text, or show it in another order.
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -37,16 +43,16 @@ def wants_page(request: Request) -> bool:
 def render(request: Request, template: str, status: int = 200, /, **values: object) -> Response:
     session = getattr(request.state, "session", None)
 
-    def here(**changes: object) -> str:
-        """This page with other parameters. `None` drops one, and a list repeats it."""
-        given = {name: request.query_params.getlist(name) for name in request.query_params}
+    def here(path: str = request.scope["path"], /, **changes: object) -> str:
+        """This page with other parameters, or another page with these. `None` drops one, and a list repeats it."""
+        given = {name: request.query_params.getlist(name) for name in request.query_params if name != "follow"}
         query = [
             (name, value)
             for name, values in {**given, **changes}.items()
             for value in (values if isinstance(values, list | tuple) else [values])
             if value not in (None, "")
         ]
-        return f"{request.scope['path']}?{urlencode(query)}".rstrip("?")
+        return f"{path}?{urlencode(query)}".rstrip("?")
 
     shared = {
         "session": session,
@@ -54,6 +60,7 @@ def render(request: Request, template: str, status: int = 200, /, **values: obje
         "now": utc(time.time()),
         "here": here,
         "queue_size": None,
+        "was_refused": status >= HTTPStatus.BAD_REQUEST,
     }
     response = HTMLResponse(_TEMPLATES.get_template(template).render({**shared, **values}), status)
     send_new_key(request, response)
@@ -62,12 +69,24 @@ def render(request: Request, template: str, status: int = 200, /, **values: obje
 
 def error_page(request: Request, status: int, detail: str) -> Response:
     draft = getattr(request.state, "draft", "")
-    return render(request, "error.html", status, title=HTTPStatus(status).phrase, detail=detail, draft=draft)
+    title = HTTPStatus(status).phrase
+    return render(request, "error.html", status, title=title, detail=detail, draft=draft, back=_page_of_form(request))
 
 
-def done(request: Request, message: str, page: str) -> Response:
-    """A form's answer. Forms work without the script too, by redirecting to what they changed."""
-    return RedirectResponse(page, 303) if wants_page(request) else JSONResponse({"detail": message, "page": page})
+def _page_of_form(request: Request) -> str | None:
+    """A reload of the error's page would only send the form again."""
+    page = request.headers.get("referer", "").partition(f"://{request.headers.get('host')}")[2]
+    return page if request.method == "POST" and OWN_PAGE.fullmatch(page) else None
+
+
+def done(request: Request, message: str, page: str, *, warns: bool = False, follow: str | None = None) -> Response:
+    """A form's answer. Forms work without the script too, by redirecting to what they changed.
+
+    The script names what it is told to `follow` whenever it fetches its page again.
+    """
+    if wants_page(request):
+        return RedirectResponse(page, 303)
+    return JSONResponse({"detail": message, "page": page, "warns": warns, "follow": follow})
 
 
 def run_link(run_id: str, **query: object) -> str:
@@ -130,14 +149,19 @@ _TEMPLATES.globals.update(
     status_of_part=status_of_part,
     unplaced_children=unplaced_children,
     tally=tally,
+    retry_of=retry_of,
+    comments_kept=COMMENTS_KEPT,
 )
 _TEMPLATES.filters.update(
     run_link=run_link,
     case_link=case_link,
+    opening=opening,
+    count_of_cases=count_of,
     rewind_link=rewind_link,
     duration=_duration,
     relative=_relative,
     value=_value,
+    gist=lambda text, length: clip(" ".join(text.split()), length),
     indented=lambda value: clip(json.dumps(value, ensure_ascii=False, indent=2), _LONGEST_SNAPSHOT),
     from_seconds=utc,
     in_utc=lambda moment, pattern="%Y-%m-%d %H:%M:%S UTC": moment.astimezone(UTC).strftime(pattern),

@@ -1,6 +1,5 @@
 """Signing in and out, and the checks that every page and form makes."""
 
-import re
 from dataclasses import dataclass
 from typing import Annotated
 from urllib.parse import urlencode
@@ -9,9 +8,10 @@ from fastapi import APIRouter, Depends, Form, HTTPException, Request
 from starlette.concurrency import run_in_threadpool
 from starlette.responses import RedirectResponse, Response
 
+from rollback_ledger.casework import check_note
 from rollback_ledger.server.access import READERS, Caller
-from rollback_ledger.server.console.form_keys import browsers_key, check_form, set_cookie
-from rollback_ledger.server.console.rendering import error_page, render, wants_page
+from rollback_ledger.server.console.form_keys import browsers_key, check_form, is_our_form, set_cookie
+from rollback_ledger.server.console.rendering import OWN_PAGE, error_page, render, wants_page
 from rollback_ledger.server.ledger_view import LedgerView
 from rollback_ledger.server.services import Services, Shared
 from rollback_ledger.server.sessions import SESSION_COOKIE, SESSION_SECONDS, new_cookie
@@ -22,7 +22,7 @@ router = APIRouter()
 
 FormText = Annotated[str, Form()]
 
-_OWN_PAGE = re.compile(r"/[a-z]*(\?[!-~]*)?")
+_STALE_FORM = "This form was out of date, or cookies are off. Enter the token again."
 _NOT_RECORDED = (
     "This browser is signed out, but the log could not be told. A copy of its cookie would work on other servers "
     "until it expires, or until the token is revoked."
@@ -39,6 +39,8 @@ class Session:
 
 
 async def _session(request: Request, services: Shared) -> Session:
+    if request.method == "POST":
+        request.state.draft = await _note_in(request)  # Whatever goes wrong from here, the error's page shows it.
     session = await _find_session(request, services)
     if session is not None:
         request.state.session = session
@@ -47,6 +49,11 @@ async def _session(request: Request, services: Shared) -> Session:
         here = f"{request.scope['path']}?{request.scope['query_string'].decode(errors='replace')}".rstrip("?")
         raise HTTPException(303, "Sign in first.", {"Location": f"/sign-in?{urlencode({'then': here})}"})
     raise HTTPException(401, "You are signed out. Sign in, then try again.")
+
+
+async def _note_in(request: Request) -> str:
+    note = (await request.form()).get("note")
+    return note.replace("\r\n", "\n") if isinstance(note, str) else ""
 
 
 async def _find_session(request: Request, services: Services) -> Session | None:
@@ -65,9 +72,10 @@ async def _find_session(request: Request, services: Services) -> Session | None:
 Visitor = Annotated[Session, Depends(_session)]
 
 
-async def _operator(session: Visitor, form_key: FormText = "") -> Session:
+async def _operator(request: Request, session: Visitor, form_key: FormText = "") -> Session:
     check_form(form_key, session.form_key)
     session.caller.require([Role.OPERATOR])
+    check_note(request.state.draft)
     return session
 
 
@@ -85,12 +93,15 @@ async def sign_in_page(request: Request, services: Shared, then: str = "/") -> R
 async def sign_in(
     request: Request, services: Shared, token: FormText = "", then: FormText = "/", form_key: FormText = ""
 ) -> Response:
-    check_form(form_key, browsers_key(request))
+    key = browsers_key(request)
+    if not is_our_form(form_key, key):
+        # With a form that will work. On a page with none, a reload would send the old key again, for ever.
+        return render(request, "sign_in.html", 403, then=then, key=key, problem=_STALE_FORM)
     caller = services.access.caller(token.strip())
     if caller is None or not caller.may(READERS):
         problem = "That token is not known." if caller is None else "The console needs an operator's or viewer's token."
-        return render(request, "sign_in.html", 403, then=then, key=form_key, problem=problem)
-    response = RedirectResponse(then if _OWN_PAGE.fullmatch(then) else "/", 303)
+        return render(request, "sign_in.html", 403, then=then, key=key, problem=problem)
+    response = RedirectResponse(then if OWN_PAGE.fullmatch(then) else "/", 303)
     set_cookie(request, response, SESSION_COOKIE, new_cookie(token.strip()), SESSION_SECONDS)
     return response
 
