@@ -6,7 +6,7 @@ import re
 import time
 from typing import Annotated, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
+from pydantic import BaseModel, ConfigDict, Field, SerializerFunctionWrapHandler, TypeAdapter, model_serializer
 from pydantic_core import to_json
 
 from rollback_ledger.searching import Asked, read_search
@@ -14,14 +14,14 @@ from rollback_ledger.server.histories import Histories
 from rollback_processors.search.finder import Finder
 from rollback_processors.storage import Queries
 from rollback_processors.storage.conditions import Apps
-from rollback_processors.storage.pages import steps_with_external_probes
+from rollback_processors.storage.pages import steps_that_may_mismatch, steps_with_external_probes
 from rollback_processors.views import case_of
-from rollback_schemas import listings
+from rollback_schemas import listings, searches
 from rollback_schemas.base import Name, StepNumber
 from rollback_schemas.cases import Case
 from rollback_schemas.commands import Command
 from rollback_schemas.errors import InvalidInput
-from rollback_schemas.searches import LONGEST_SEARCH, RunSummary
+from rollback_schemas.searches import LONGEST_SEARCH
 from rollback_schemas.vocabulary import CaseReason, CommandKind, Reversibility, RunStatus
 
 _Key = TypeVar("_Key")
@@ -104,7 +104,16 @@ class CommandFilter(Paging):
 
 
 class NarrowedPage(Page):
-    reading: str = Field(default="", description="How `since` and `until` were read.")
+    reading: str = Field(default="", description="How `since` and `until` were read. Absent without them.")
+
+    # A return type would take the place of the model's own schema.
+    @model_serializer(mode="wrap")
+    def _without_an_empty_reading(self, serialize: SerializerFunctionWrapHandler):  # type: ignore[no-untyped-def]
+        return {name: value for name, value in serialize(self).items() if name != "reading" or value}
+
+
+class RunSummary(searches.RunSummary):
+    mismatches: list[int] = Field(description="The steps whose latest read contradicts what was reported.")
 
 
 class RunPage(NarrowedPage):
@@ -134,7 +143,8 @@ class Listings:
         asked = wanted.asked(wanted.status, wanted.app, now := wanted.began_at())
         found = self._finder.runs(asked.wanted, self._apps, after, wanted.limit + 1)
         _, cursor = _cut([(run.run_id,) for run in found], wanted.limit, now)
-        return RunPage(items=found[: wanted.limit], next=cursor, reading=asked.reading)
+        items = [RunSummary(**dict(run), mismatches=self._mismatches(run.run_id)) for run in found[: wanted.limit]]
+        return RunPage(items=items, next=cursor, reading=asked.reading)
 
     def cases(self, wanted: CaseFilter) -> CasePage:
         """Open ones most urgent first, closed ones latest first."""
@@ -165,6 +175,12 @@ class Listings:
         # The step may have moved on to its undo since its row was read.
         commands = (self._queries.open_command(run_id, number) for run_id, number in rows)
         return CommandPage(items=[c for c in commands if c is not None and c.kind == CommandKind.PROBE], next=cursor)
+
+    def _mismatches(self, run_id: str) -> list[int]:
+        if not (numbers := steps_that_may_mismatch(self._queries, run_id)):
+            return []
+        history = self._histories.of(run_id)
+        return [number for number in numbers if self._histories.mismatch(history, history.run.steps[number])]
 
 
 def _cut(rows: list[_Row], limit: int, began_at: float | None = None) -> tuple[list[_Row], str | None]:

@@ -5,6 +5,7 @@ import re
 import shutil
 from datetime import timedelta
 from pathlib import Path
+from random import Random
 from typing import Any
 from unicodedata import normalize
 
@@ -15,6 +16,7 @@ from typer.testing import CliRunner
 from rollback_ledger import Catalog, InvalidInput, Ledger
 from rollback_ledger.cli.app import app as command
 from rollback_ledger.testing import MemoryLedger
+from rollback_processors.search.folding import fold
 from tests.support.helpdesk import Helpdesk, failing, outcome
 from tests.support.metrics import free_port, scrape
 from tests.support.waiting import PATIENCE
@@ -243,3 +245,17 @@ def test_the_command_filters_and_says_how_it_read_the_times(sqlite_url):
     assert run("runs", "--label", "version=8").stdout == "No runs with label version=8.\n"
     for option in ("--label", "--search", "--since", "--until", "--app"):
         assert isinstance(run("runs", option, "").exception, InvalidInput)
+
+
+def test_any_part_of_any_text_finds_what_reading_every_run_would():
+    random = Random(7)
+    values = ["".join(random.choices("ab-/.é字 ", k=random.choice([2, 9, 40, 300]))) for _ in range(60)]
+    with MemoryLedger(actions) as ledger:
+        for number, value in enumerate(values):
+            with ledger.run(str(number)):
+                send(value)
+        for value in random.choices(values, k=300):
+            start = random.randrange(len(value))
+            if part := value[start : start + random.choice([1, 2, 3, 5, 6, 7, 20, 280])].strip():
+                expected = {str(number) for number, other in enumerate(values) if fold(part) in fold(other)}
+                assert set(found(ledger, search=part)) == expected, part

@@ -133,3 +133,20 @@ def test_a_person_filters_in_their_own_zone_and_can_correct_a_time(server, visit
     expect(page.locator(".reading")).to_contain_text("2026-01-02 09:00:00 UTC+09:00, for the zone Asia/Tokyo")
     expect(page.locator("tbody tr")).to_have_count(1)
     assert page.evaluate("document.documentElement.scrollWidth") == 375
+
+
+def test_a_mismatch_that_a_check_finds_shows_in_the_list_of_runs(either_server, visit):
+    server, desk = either_server, Helpdesk(settle=0)
+    with Ledger(desk.catalog, server.url) as ledger:
+        with ledger.run("r"):
+            desk.assign_policy("LT-1")
+        row = visit(server, "/runs").locator("tbody tr")
+        expect(row).to_contain_text("1 applied")
+        desk.policies.clear()
+        ok(server.dana.post("/steps/r:1/check"), 202)
+        expect(row).to_contain_text("Mismatch in step 1")
+        assert ok(server.viewer.get("/runs"))["items"][0]["mismatches"] == [1]
+
+        desk.policies.add("LT-1")
+        ok(server.dana.post("/steps/r:1/check"), 202)
+        expect(row).not_to_contain_text("Mismatch")

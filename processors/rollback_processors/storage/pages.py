@@ -58,6 +58,11 @@ def count_steps(queries: Queries, run_id: str) -> tuple[dict[StepStatus, int], i
     return {status: count for status, count, _ in rows}, sum(row[2] for row in rows)
 
 
+def steps_that_may_mismatch(queries: Queries, run_id: str) -> list[int]:
+    query = "SELECT number FROM steps WHERE run_id = ? AND may_mismatch ORDER BY number"
+    return [number for (number,) in queries.select(query, run_id)]
+
+
 def steps_with_external_probes(
     queries: Queries, apps: Apps, *, app: str | None, action: str | None, after: tuple[str, int] | None, limit: int
 ) -> list[tuple[str, int]]:
