@@ -5,15 +5,15 @@ from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
-from rollback_ledger.server.comparison import Comparison, Order, compare, note_order
+from rollback_ledger.server.comparison import Agreement, Comparison, Order, compare, note_order
 from rollback_processors.changes import Change
 from rollback_processors.core import RunState, StepState, evolve
 from rollback_processors.core.run.state import NEVER
 from rollback_processors.families import Tree, tree_of
+from rollback_processors.mismatches import may_mismatch
 from rollback_processors.storage import Queries
 from rollback_processors.storage.event_rows import Row
-from rollback_processors.storage.lookups import is_superseded
-from rollback_processors.storage.resource_steps import last_undone_above
+from rollback_processors.storage.resource_steps import is_superseded, last_undone_above
 from rollback_processors.timeline import timeline_of
 from rollback_producers.errors import UnknownRun
 from rollback_schemas.limits import check_name, split_step_id
@@ -71,6 +71,11 @@ class Histories:
         superseded = step.can_probe and is_superseded(self._queries, history.run.id, step)
         last_undo_time = partial(self._last_undo_time, history, step)
         return compare(step, history.orders[step.number], superseded=superseded, last_undo_time=last_undo_time)
+
+    def mismatch(self, history: History, step: StepState) -> Comparison | None:
+        """Its comparison, if that is one. For most steps this asks nothing of the store."""
+        compared = self.comparison(history, step) if may_mismatch(history.run, step) else None
+        return compared if compared is not None and compared.agreement is Agreement.MISMATCH else None
 
     def _last_undo_time(self, history: History, step: StepState) -> float:
         undone = last_undone_above(self._queries, history.run.id, step)

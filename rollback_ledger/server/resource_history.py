@@ -7,11 +7,9 @@ from operator import attrgetter
 
 from pydantic import BaseModel, Field
 
-from rollback_ledger.server.comparison import Agreement
 from rollback_ledger.server.histories import Histories, History
 from rollback_ledger.server.ledger_view import LedgerView
 from rollback_processors.core import RunState, StepState
-from rollback_processors.mismatches import may_mismatch
 from rollback_processors.storage import Queries, resource_steps
 from rollback_processors.storage.resource_steps import NOT_UNDONE, Turn
 from rollback_producers.errors import UnknownRun
@@ -40,6 +38,7 @@ _MEANINGS = {
 _MEANINGS_OF_CASES = {
     CaseReason.IRREVERSIBLE: "It cannot be undone, and waits for a person.",
     CaseReason.UNCONFIRMED: "No undo is confirmed, so its change may still be there. It waits for a person.",
+    CaseReason.CONFLICT: "The resource has been used since, so it was left alone. It waits for a person.",
     CaseReason.DRIFTED: "It was undone, but its change may be back. It waits for a person.",
 }
 
@@ -146,7 +145,7 @@ class ResourceHistories:
 
     def _step(self, history: History, step: StepState, labels: dict[str, str], told: list[Entry]) -> ResourceStep:
         run, intent = history.run, step.intent
-        compared = self._histories.comparison(history, step) if may_mismatch(run, step) else None
+        mismatch = self._histories.mismatch(history, step)
         return ResourceStep(
             id=step_id(run.id, step.number),
             run_id=run.id,
@@ -161,7 +160,7 @@ class ResourceHistories:
             status=step.status,
             reason=step.case.reason if step.case else None,
             meaning=_meaning(run, step),
-            mismatch=compared.explanation if compared and compared.agreement is Agreement.MISMATCH else None,
+            mismatch=mismatch.explanation if mismatch else None,
             cause=run.failure if step.rewind is None else run.parts.rewinds[step.rewind].cause,
             events=told[-_EVENTS_SHOWN:],
             earlier_events=len(told[:-_EVENTS_SHOWN]),

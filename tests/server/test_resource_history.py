@@ -106,7 +106,7 @@ def test_a_name_can_hold_anything(server, name):
     assert every_step(server.viewer, name) == ["r:1"]
     sign_in(server.browser, "viewer")
     link = re.search(r'href="(/resource[^"]*)"', server.browser.get("/run?id=r").text)[1]
-    assert re.findall(r"Step \d of r\b", words(server.browser.get(html.unescape(link)))) == ["Step 1 of r"]
+    assert re.findall(r"Step \d of run r\b", words(server.browser.get(html.unescape(link)))) == ["Step 1 of run r"]
 
 
 def test_bad_input_is_named(server):

@@ -4,9 +4,10 @@ import re
 
 from rollback_ledger import Ledger
 from tests.server.test_pages import words
-from tests.support.helpdesk import failing, outcome
+from tests.support.helpdesk import Helpdesk, failing, outcome
 from tests.support.http import PEOPLE, HttpRun, cloud_event, form_key, ok, sign_in, tokens_for
 from tests.support.notes import Notes
+from tests.support.waiting import until
 
 
 def cases_on(page):
@@ -37,6 +38,19 @@ def test_another_apps_child_is_said_to_need_a_person_and_its_case_is_not_shown(s
     assert "their secret" not in page.text and cases_on(page) == []
     sign_in(server.browser, "viewer")
     assert cases_on(server.browser.get("/run?id=r")) == ["child:1"]
+
+
+def test_a_mismatch_on_a_later_page_of_steps_is_named_at_the_top(server):
+    app = Helpdesk(settle=0)
+    with Ledger(app.catalog, server.url) as ledger:
+        with ledger.run("r"):
+            for number in range(50):
+                app.write_audit(f"line {number}")
+            app.assign_policy("LT-1")
+        app.policies.clear()
+        ok(server.dana.post("/steps/r:51/check"), 202)
+        sign_in(server.browser, "viewer")
+        until(lambda: "A read contradicts the record 51. assign_policy" in words(server.browser.get("/run?id=r")))
 
 
 def test_only_the_consoles_forms_need_a_reason(server):

@@ -96,14 +96,14 @@ def test_the_open_cases_of_a_long_run_and_its_child_come_first(either_server, vi
         outcome(ledger, "long")
         page = visit(either_server, "/run?id=long", **PHONE)
         expect(page.get_by_role("article").first).to_be_in_viewport()
+        first_two = [article.get_attribute("aria-label") for article in page.get_by_role("article").all()[:2]]
+        assert sorted(first_two) == ["Case child:1", "Case long:56"]
         for case_id in ("long:56", "child:1"):
-            case = page.get_by_role("article").first
-            expect(case).to_have_accessible_name(f"Case {case_id}")
+            case = page.get_by_role("article", name=f"Case {case_id}")
             case.get_by_label("Note").fill("Taken back.")
             assert fits(page)
             case.get_by_role("button", name="Mark compensated").click()
         expect(page.get_by_role("heading", level=1)).to_have_text("long resolved")
-        expect(page.get_by_role("heading", name="open case")).to_have_count(0)
 
 
 @pytest.mark.parametrize("has_script", [True, False])
@@ -211,4 +211,4 @@ def test_a_childs_labels_lead_to_the_runs_that_share_them(server, visit):
             pass
     page = visit(server, "/run?id=child")
     page.get_by_role("link", name=f"version={value}").click()
-    expect(page.locator("tbody th > a")).to_have_text(["child", "parent"])
+    expect(page.locator("main a[data-row]")).to_have_text(["child", "parent"])

@@ -13,7 +13,8 @@ from rollback_schemas.vocabulary import StepStatus
 NOT_UNDONE = tuple(stage for stage in Stage if stage not in (Stage.REVERSED, Stage.GONE))
 
 _ON_THE_RESOURCE = "steps INDEXED BY uses WHERE resource = ?"
-_IS_NOT_UNDONE = f"stage IN ({', '.join(repr(stage.value) for stage in NOT_UNDONE)})"
+_IS_NOT_UNDONE = f"stage IN {tuple(map(str, NOT_UNDONE))}"
+_IS_LATER = "turn >= ?2 AND (turn > ?2 OR run_id != ?3 OR number > ?4)"
 _NEWEST_FIRST = "ORDER BY turn DESC, run_id DESC, number DESC"
 
 
@@ -68,6 +69,13 @@ def is_used_by_others_since(queries: Queries, resource: str, apps: frozenset[str
     return bool(queries.select(query, resource, turn, json.dumps(sorted(apps))))
 
 
+def is_superseded(queries: Queries, run_id: str, step: StepState) -> bool:
+    """Whether a later step has used its resource. One that was itself undone has left it as it found it."""
+    query = f"""SELECT 1 FROM {_ON_THE_RESOURCE} AND stage IN {tuple(map(str, (*NOT_UNDONE, Stage.GONE)))}
+        AND {_IS_LATER} AND status NOT IN ('deferred', 'not_applied', 'reversed') LIMIT 1"""
+    return bool(queries.select(query, step.intent.resource, step.intent.turn, run_id, step.number))
+
+
 def last_undone_above(queries: Queries, run_id: str, step: StepState) -> Turn | None:
     """Of the later steps on its resource, the one that was reversed last.
 
@@ -75,7 +83,6 @@ def last_undone_above(queries: Queries, run_id: str, step: StepState) -> Turn | 
     arrival, that order is the same in every copy.
     """
     query = f"""SELECT turn, run_id, number FROM {_ON_THE_RESOURCE} AND stage = '{Stage.REVERSED}'
-        AND turn >= ?2 AND (turn > ?2 OR run_id != ?3 OR number > ?4)
-        ORDER BY undone_after_turn DESC, turn, wrote_at DESC LIMIT 1"""
+        AND {_IS_LATER} ORDER BY undone_after_turn DESC, turn, wrote_at DESC LIMIT 1"""
     rows = queries.select(query, step.intent.resource, step.intent.turn, run_id, step.number)
     return Turn(*rows[0]) if rows else None

@@ -93,7 +93,7 @@ def _give_mode(file: File, mode: int) -> None:
     if _mode(file) != mode:
         os.chmod(file, mode)  # noqa: PTH101 - it may be a descriptor.
         if _mode(file) != mode:
-            raise OSError(f"it cannot be given the mode {mode:#o}")
+            raise OSError(f"it cannot be given the permissions {stat.filemode(mode)[1:]}")
 
 
 def _give_mode_and_try_owner(file: File, entry: Entry) -> None:

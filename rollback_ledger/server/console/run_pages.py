@@ -42,6 +42,7 @@ def run(
     shown = slice_of(outline, rows, _ROWS_PER_PAGE)
     all_open = open_cases(tree, apps)
     urgent = slice_of(all_open, cases, _CASES_PER_PAGE)
+    mismatches = (services.histories.mismatch(history, history.run.steps[number]) for number in in_order)
     traceparent = tree.run.agent.traceparent
     return render_page(
         request,
@@ -54,6 +55,7 @@ def run(
         open_count=len(all_open),
         cases=urgent._replace(items=[step_view(services, *session.view.history_of_case(c.id)) for c in urgent.items]),
         hidden_children=hidden_children_in_need(tree, apps),
+        mismatches=[found for found in mismatches if found and found.step not in history.run.sets.open_cases],
         rows=shown,
         rows_around=rows_around(outline, (shown.number - 1) * _ROWS_PER_PAGE) if outline else [],
         not_covered=not_covered(tree, apps),
