@@ -1,6 +1,7 @@
 """Looks through recent history for tags that the evidence does not bear out. It changes nothing."""
 
 from collections.abc import Callable, Iterator
+from itertools import takewhile
 from math import ceil
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ from rollback_processors.storage import Queries
 from rollback_processors.views import evidence_of
 from rollback_schemas import events
 from rollback_schemas.listings import Audit, Finding, Suspicion
-from rollback_schemas.vocabulary import UNKNOWN, CaseReason, Reversibility, RunStatus, Seen, StepStatus
+from rollback_schemas.vocabulary import UNKNOWN, CaseReason, Method, Reversibility, RunStatus, Seen, StepStatus
 
 _FAILED = (RunStatus.ROLLING_BACK, RunStatus.ROLLED_BACK, RunStatus.NEEDS_HUMAN, RunStatus.RESOLVED)
 _EVENTS_PER_RUN = 100
@@ -20,6 +21,8 @@ _FEWEST_STEPS = 3
 """One or two bad outcomes are more likely an outage than a wrong tag."""
 _CLOSE_TO_DEADLINE = 0.8
 _EXAMPLES = 3
+_DOUBTED_PRIOR = " had written "
+"""In the error of a prior read that worked, but came too soon after another step's write to be trusted."""
 
 
 class _Use(NamedTuple):
@@ -28,8 +31,11 @@ class _Use(NamedTuple):
     run_id: str
     untagged: bool
     confirmed: bool
+    """Its `reversed` verdict stands."""
     gave_up: bool
-    retracted: bool
+    retractions: int
+    was_read: bool
+    unreadable: bool
     reads: frozenset[str]
     confirm_seconds: float | None
     confirm_within: float
@@ -38,6 +44,7 @@ class _Use(NamedTuple):
 class _Doubt(NamedTuple):
     suspicion: Suspicion
     shown_by: list[_Use]
+    """A step is here once for each time that it showed it."""
     out_of: int
     summary: str
     suggestion: str
@@ -53,7 +60,7 @@ def audit(queries: Queries, *, app: str | None = None, runs: int = 500) -> Audit
     runs_read = 0
     for run in _recent_runs(queries, app, runs):
         runs_read += 1
-        for step in run.steps.values():
+        for step in sorted(run.steps.values(), key=lambda step: -step.number):
             action, tag = (run.agent.app, step.intent.action), (step.reversibility, step.intent.untagged)
             if tags.setdefault(action, tag) == tag:
                 uses.setdefault(action, []).append(_use_of(run, step))
@@ -98,30 +105,63 @@ def _recent_runs(queries: Queries, app: str | None, limit: int) -> Iterator[RunS
 
 def _use_of(run: RunState, step: StepState) -> _Use:
     verdicts = [event.data for event in step.trail if isinstance(event.data, events.Verdict)]
+    # What went wrong before a reversal was put right by it. A withdrawn reversal has a finding of its own.
+    since_reversed = list(takewhile(lambda verdict: verdict.status != StepStatus.REVERSED, reversed(verdicts)))
+    reasons = {verdict.reason for verdict in since_reversed}
+    evidence = evidence_of(step)
+    prior = {each.outcome for each in evidence if each.kind == "prior"}
+    if _DOUBTED_PRIOR in (step.intent.prior_error or ""):
+        prior.clear()
+    later = {each.outcome for each in evidence if each.kind == "read"}
+    if step.method is Method.EXTERNAL and any(each.kind == "expired" for each in evidence):
+        later.add(UNKNOWN)
+    if step.finish is not None and step.finish.seen == Seen.APPLIED:
+        later.add(Seen.APPLIED)  # The agent's own snapshot.
+    reads = (prior | later) - {UNKNOWN}
+    unreadable = later <= {UNKNOWN} and (prior == {UNKNOWN} or (bool(later) and CaseReason.UNCONFIRMED in reasons))
     tried = step.calls > 0
     certainly_applied = step.finish is not None and step.finish.outcome == StepStatus.APPLIED
-    reads = {evidence.outcome for evidence in evidence_of(step) if evidence.kind in ("prior", "read")}
-    if step.finish is not None and step.finish.seen == Seen.APPLIED:
-        reads.add(Seen.APPLIED)  # The agent's own snapshot.
     # Such a case says nothing about the undo, and has a finding of its own.
-    never_seen = certainly_applied and reads - {UNKNOWN} == {Seen.REVERSED} and step.needs_witness
-    gave_up = tried and any(v.reason in (CaseReason.UNCONFIRMED, CaseReason.UNDO_FAILED) for v in verdicts)
+    never_seen = certainly_applied and reads == {Seen.REVERSED} and step.needs_witness and not unreadable
+    gave_up = (tried or unreadable) and not reasons.isdisjoint((CaseReason.UNCONFIRMED, CaseReason.UNDO_FAILED))
+    # Only a step that surely happened, and whose rollback has ended, gave its probe a fair chance.
+    had_a_chance = certainly_applied and verdicts and not unreadable and (tried or Seen.APPLIED in reads)
     return _Use(
         run_id=run.id,
         untagged=step.intent.untagged,
-        confirmed=any(verdict.status == StepStatus.REVERSED for verdict in verdicts),
+        confirmed=step.status is StepStatus.REVERSED,
         gave_up=gave_up and not never_seen,
-        retracted=step.retractions > 0,
-        # Only a step that surely happened, and whose rollback has ended, gave its probe a fair chance.
-        reads=frozenset(
-            reads - {UNKNOWN} if certainly_applied and verdicts and (tried or Seen.APPLIED in reads) else ()
-        ),
+        retractions=step.retractions,
+        was_read=bool(prior or later),
+        unreadable=unreadable,
+        reads=frozenset(reads if had_a_chance else ()),
         confirm_seconds=step.confirm_seconds,
         confirm_within=step.terms.confirm_within,
     )
 
 
+def _with_failing_probe(uses: list[_Use]) -> list[_Use]:
+    """The steps that could not be read, if they are at least half of those that were tried, or the newest of them."""
+    read = [use for use in uses if use.was_read]
+    failed = [use for use in read if use.unreadable]
+    is_the_rule = 2 * len(failed) >= len(read) or all(use.unreadable for use in read[:_FEWEST_STEPS])
+    return failed if len(failed) >= _FEWEST_STEPS and is_the_rule else []
+
+
+def _failing_probe(uses: list[_Use]) -> Iterator[_Doubt]:
+    if failed := _with_failing_probe(uses):
+        summary = "steps could not be read: the probe or snapshot failed, or gave no usable answer."
+        suggestion = (
+            "Such a step cannot be confirmed as undone. An example run has the error: mend it, and run the drill. "
+            "If nothing can read the effect, tag it true_side_effect."
+        )
+        # Not a suspicion of its own, since released clients refuse an audit with a word that they do not know.
+        yield _Doubt(Suspicion.EFFECT_NEVER_SEEN, failed, sum(use.was_read for use in uses), summary, suggestion)
+
+
 def _unconfirmed(uses: list[_Use]) -> Iterator[_Doubt]:
+    if _with_failing_probe(uses):
+        uses = [use for use in uses if not use.unreadable]  # One cause, one finding.
     ended = [use for use in uses if use.confirmed or use.gave_up]
     failed = [use for use in ended if not use.confirmed]
     summary = "undos ended in a case, without being confirmed."
@@ -137,13 +177,13 @@ def _unconfirmed(uses: list[_Use]) -> Iterator[_Doubt]:
 
 
 def _retracted(uses: list[_Use]) -> Iterator[_Doubt]:
-    if retracted := [use for use in uses if use.retracted]:
+    if retracted := [use for use in uses for _ in range(use.retractions)]:
         suggestion = (
             "Raise settle to the longest that the system takes to show a change, and timeout to the longest that the "
             "action takes. If something else puts the effect back, tag it true_side_effect."
         )
-        confirmed = sum(use.confirmed for use in uses)
-        yield _Doubt(Suspicion.RETRACTED, retracted, confirmed, "reversed verdicts were withdrawn.", suggestion)
+        given = len(retracted) + sum(use.confirmed for use in uses)
+        yield _Doubt(Suspicion.RETRACTED, retracted, given, "reversed verdicts were withdrawn.", suggestion)
 
 
 def _blind_probe(uses: list[_Use]) -> Iterator[_Doubt]:
@@ -177,6 +217,7 @@ def _untagged(uses: list[_Use]) -> Iterator[_Doubt]:
 _CHECKS: tuple[Callable[[list[_Use]], Iterator[_Doubt]], ...] = (
     _unconfirmed,
     _retracted,
+    _failing_probe,
     _blind_probe,
     _near_deadline,
     _untagged,
