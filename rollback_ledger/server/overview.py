@@ -10,16 +10,17 @@ from rollback_processors.audit import audit
 from rollback_processors.storage import Queries
 from rollback_processors.storage.conditions import Apps
 from rollback_processors.storage.queries import HeldAction
-from rollback_processors.storage.totals import runs_by_status, step_totals
+from rollback_processors.storage.totals import StepTotal, runs_by_status, step_totals
 from rollback_processors.views import waiting_reason
 from rollback_schemas.base import utc
 from rollback_schemas.listings import Audit
-from rollback_schemas.vocabulary import Reversibility
+from rollback_schemas.vocabulary import Reversibility, StepStatus
 
 CONFIRM_BOUNDS = (0.1, 1, 5, 15, 60, 300, 900, 3600, 6 * 3600)
 """Seconds. One more bucket holds all that took longer."""
 
 _ACTIONS_SHOWN = 100
+_ALWAYS_SHOWN = (StepStatus.NEEDS_HUMAN, StepStatus.REVERSED, StepStatus.COMPENSATED, StepStatus.WAIVED)
 _OUTAGES_SHOWN = 20
 
 
@@ -30,6 +31,14 @@ class Tally:
     confirmed: list[int] = field(default_factory=lambda: [0] * (len(CONFIRM_BOUNDS) + 1))
     confirm_seconds: float = 0.0
     slowest: float = 0.0
+
+    def add(self, row: StepTotal) -> None:
+        self.statuses[row.status] += row.steps
+        self.retractions += row.retractions
+        if row.confirm_bucket is not None:
+            self.confirmed[row.confirm_bucket] += row.steps
+            self.confirm_seconds += row.confirm_seconds
+            self.slowest = max(self.slowest, row.slowest)
 
     @property
     def steps(self) -> int:
@@ -48,6 +57,13 @@ class Overview:
     actions: dict[tuple[str, str, str], Tally]
     """By app, action and class. Those with the most open cases come first, and then the most used."""
     actions_left_out: int
+    left_out: Tally
+    whole: Tally
+
+    @property
+    def statuses(self) -> list[str]:
+        """Every status that any step has, so that each row adds up."""
+        return [*_ALWAYS_SHOWN, *sorted(set(self.whole.statuses).difference(_ALWAYS_SHOWN))]
 
 
 def overview_of(queries: Queries, apps: Apps) -> Overview:
@@ -55,17 +71,17 @@ def overview_of(queries: Queries, apps: Apps) -> Overview:
     rows = step_totals(queries, apps, CONFIRM_BOUNDS)
     classes = {str(reversibility): Tally() for reversibility in Reversibility}
     actions: dict[tuple[str, str, str], Tally] = {}
-    for app, action, reversibility, status, index, count, retractions, seconds, slowest in rows:
-        for tally in (classes[reversibility], actions.setdefault((app, action, reversibility), Tally())):
-            tally.statuses[status] += count
-            tally.retractions += retractions
-            if index is not None:
-                tally.confirmed[index] += count
-                tally.confirm_seconds += seconds
-                tally.slowest = max(tally.slowest, slowest)
+    whole, left_out = Tally(), Tally()
+    for row in rows:
+        action = actions.setdefault((row.app, row.action, row.reversibility), Tally())
+        for tally in (whole, classes[row.reversibility], action):
+            tally.add(row)
     ranked = sorted(actions.items(), key=lambda item: (-item[1].statuses["needs_human"], -item[1].steps, item[0]))
-    runs = runs_by_status(queries, apps)
-    return Overview(as_of, runs, classes, dict(ranked[:_ACTIONS_SHOWN]), len(ranked[_ACTIONS_SHOWN:]))
+    shown = dict(ranked[:_ACTIONS_SHOWN])
+    for row in rows:
+        if (row.app, row.action, row.reversibility) not in shown:
+            left_out.add(row)
+    return Overview(as_of, runs_by_status(queries, apps), classes, shown, len(actions) - len(shown), left_out, whole)
 
 
 def audit_of(queries: Queries, apps: Apps) -> Audit:

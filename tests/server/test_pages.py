@@ -59,8 +59,8 @@ def test_the_overview_and_audit_count_what_happened(server):
     overview = until(lambda: "By class" in (text := words(server.browser.get("/overview"))) and text)
     assert "1 needs human 0 rolling back 0 rolled back 1 resolved 1 running 0 paused 1 completed" in overview
     assert "Stateful external 2 reversed" in overview
-    assert "true side effect 4 0 1 1 0 0" in overview
-    assert "assign_policy helpdesk · stateful external 3 2 0 0 0 0" in overview
+    assert "true side effect 4 1 0 1 0 2" in overview
+    assert "assign_policy helpdesk · stateful external 3 0 2 0 0 1" in overview
     until(lambda: "invented_tool untagged 1 of 1" in words(server.browser.get("/audit")))
     assert ok(server.viewer.get("/audit"))["findings"][0]["example_runs"] == ["wild"]
 

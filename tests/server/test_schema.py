@@ -39,7 +39,7 @@ def test_every_answer_fits_the_document(sqlite_url, serve):
         @given(case=operation.as_strategy(generation_mode=mode), use_real_ids=st.booleans())
         def send(case, use_real_ids):
             if use_real_ids and case.path_parameters:
-                case.path_parameters = {name: real[name] for name in case.path_parameters}
+                case.path_parameters = {name: real.get(name, made) for name, made in case.path_parameters.items()}
             response = case.call(base_url=server.address, session=session, timeout=60)
             case.validate_response(response, checks=CHECKS)
             statuses.add(response.status_code)

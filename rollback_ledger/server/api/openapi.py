@@ -1,5 +1,6 @@
 """The OpenAPI document: what FastAPI derives from the routes, and the events that `POST /events` reads by itself."""
 
+import json
 from typing import Any
 
 from fastapi import FastAPI
@@ -8,6 +9,7 @@ from pydantic.json_schema import models_json_schema
 
 from rollback_ledger.server.api.binary_mode import REQUIRED_ATTRIBUTES
 from rollback_ledger.server.api.intake import PUBLISHERS
+from rollback_ledger.server.api.problems import keep_own_problems
 from rollback_schemas.envelope import CONTENT_TYPE, SCHEMA_VERSION, Event
 
 _REFERENCE = "#/components/schemas/{model}"
@@ -35,12 +37,23 @@ EVENT_REQUEST = {
 def openapi_of(app: FastAPI) -> dict[str, Any]:
     if app.openapi_schema is None:
         document = get_openapi(title="Rollback Ledger", version="1", description=_SUMMARY, routes=app.routes)
+        for name in {payload.__name__ for payload in PUBLISHERS} & document["components"]["schemas"].keys():
+            document = _renamed(document, name, f"{name}Body")  # Or an event's schema would take its place.
         document["components"]["schemas"].update(_event_schemas())
         for path in document["paths"].values():
-            for operation in path.values():
+            for method, operation in path.items():
                 operation["operationId"] = operation["operationId"].partition("_api_")[0]
+                keep_own_problems(method, operation, document["components"]["schemas"])
         app.openapi_schema = document
     return app.openapi_schema
+
+
+def _renamed(document: dict[str, Any], name: str, new_name: str) -> dict[str, Any]:
+    old, new = (json.dumps(_REFERENCE.format(model=each)) for each in (name, new_name))
+    renamed: dict[str, Any] = json.loads(json.dumps(document).replace(old, new))
+    schemas = renamed["components"]["schemas"]
+    schemas[new_name] = schemas.pop(name)
+    return renamed
 
 
 def _event_schemas() -> dict[str, Any]:

@@ -31,12 +31,14 @@ PROBLEMS: dict[int | str, dict[str, Any]] = {
         403: "The token's role or apps do not allow this.",
         404: "There is no such run, step or case among the token's apps.",
         409: "It does not fit the present state, or lost a race.",
-        413: "The body is larger than 256 KiB.",
+        413: "The body is too large. `detail` gives the limit, which is 256 KiB for most routes.",
+        421: "The server does not answer to that `Host`. Start it with `--allow-host`.",
         422: "A field is wrong.",
         429: "The token is over its rate limit, and nothing was done. `Retry-After` says how long to wait.",
         503: "The log cannot be reached. A write may or may not have been recorded.",
     }.items()
 }
+"""All that there are. `problems.py` leaves each route its own."""
 
 _BEARER = HTTPBearer(auto_error=False, scheme_name="token", description="Needed once the server has tokens.")
 

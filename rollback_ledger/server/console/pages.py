@@ -1,15 +1,13 @@
 """The pages about the ledger as a whole."""
 
 import time
+from typing import Any
 
 from fastapi import APIRouter, Request
 from starlette.responses import Response
 
 from rollback_ledger.server.api.openapi import openapi_of
-from rollback_ledger.server.console.paging import (
-    PATIENCE_SECONDS,
-    render_page,
-)
+from rollback_ledger.server.console.paging import PATIENCE_SECONDS, render_page
 from rollback_ledger.server.console.visitors import Visitor
 from rollback_ledger.server.overview import CONFIRM_BOUNDS
 from rollback_ledger.server.services import Shared
@@ -45,4 +43,11 @@ def audit(request: Request, session: Visitor, services: Shared) -> Response:
 
 @router.get("/reference")
 def reference(request: Request, session: Visitor, services: Shared) -> Response:
-    return render_page(request, session, services, "reference.html", api=openapi_of(request.app))
+    api = openapi_of(request.app)
+    groups: dict[str, list[tuple[str, str, dict[str, Any]]]] = {}
+    for path, operations in api["paths"].items():
+        for method, operation in operations.items():
+            groups.setdefault(operation["tags"][0], []).append((method, path, operation))
+    return render_page(
+        request, session, services, "reference.html", groups=groups, schemas=api["components"]["schemas"]
+    )
