@@ -1,9 +1,10 @@
 """`demo` and `simulators`."""
 
 import os
+import shlex
 import signal
 import sys
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
     from rollback_ledger.demo.lab import Lab
 
 commands = typer.Typer()
+
+_TO_KEEP_THE_NEXT = "add --url sqlite:///demo.db"
 
 
 @commands.command()
@@ -45,9 +48,15 @@ def demo(
         html = html.expanduser()
         _require_writable(html)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that it clears up as it does after Ctrl-C.
-    with attached_lab(url) if attach else own_lab(url) as lab:
+    is_temporary = url is None and not attach
+    with ExitStack() as last_words, attached_lab(url) if attach else own_lab(url) as lab:
         experiment = Experiment(lab, mistag=mistag)
         console_address = _start_console(lab, port) if serve else None
+        if serve and is_temporary:
+            last_words.callback(_note, f"The demo's ledger has been deleted. To keep one, {_TO_KEEP_THE_NEXT}.")
+            _note(f"This ledger is temporary, and is deleted when the demo stops. To keep one, {_TO_KEEP_THE_NEXT}.")
+        elif serve:
+            last_words.callback(_note, "The ledger is kept. `rollback-ledger serve` with the same URL shows it again.")
         with terminal.progress_bar(runs * len(experiment.arms)) as advance:
             results = experiment.run(seed, runs, advance)
         if as_json:
@@ -60,7 +69,7 @@ def demo(
         elif not (as_json or serve):
             _note("Add --html demo.html to see every run, or --serve to work the cases.")
         if console_address is not None:
-            _stay_open(console_address)
+            _stay_open(console_address, lab.url if is_temporary else None)
     if not results.promise_kept:
         complain(f"The ledger reported a false success with seed {seed}. That is a bug: please report it.")
         raise typer.Exit(Exit.ERROR)
@@ -94,9 +103,13 @@ def _start_console(lab: "Lab", port: int) -> str:
     return lab.cleanup.enter_context(serving(log, port=port))
 
 
-def _stay_open(address: str) -> None:
+def _stay_open(address: str, temporary_url: str | None) -> None:
     stop = stop_signal()
     _note(f"The console is at {address}, with the simulators and a worker behind it. Stop it with Ctrl-C.")
+    if temporary_url is not None:
+        _note("Stopping deletes its ledger, with all that you do in the console. To keep it, first run:")
+        _note(f"  rollback-ledger export demo.jsonl --url {shlex.quote(temporary_url)}")
+        _note("  rollback-ledger import demo.jsonl --url sqlite:///demo.db")
     if sys.stdout.isatty():
         typer.launch(address)
     stop.wait()

@@ -1,5 +1,6 @@
 import json
 import os
+import shlex
 import signal
 import socket
 
@@ -51,6 +52,29 @@ def test_serve_keeps_a_worker_and_the_simulators_behind_the_console(spawn, sqlit
         assert until(lambda: evidence()[known:])[0]["outcome"] == "reversed"
     process.send_signal(signal.SIGINT)
     assert process.wait(PATIENCE) == 0
+    said = process.stdout.read()
+    assert "The ledger is kept." in said and "delete" not in said
+
+
+def test_serve_says_that_its_ledger_goes_and_its_way_to_keep_it_works(spawn):
+    process = start(spawn, "demo", "--runs", 1, "--serve", "--port", 0)
+    assert "is deleted when the demo stops. To keep one, add --url" in process.stdout.readline()
+    address_from(process)
+    assert "Stopping deletes its ledger" in process.stdout.readline()
+    for _ in ("export", "import"):
+        assert cli(*shlex.split(process.stdout.readline())[1:]).returncode == 0
+    process.send_signal(signal.SIGINT)
+    assert "has been deleted. To keep one, add --url sqlite:///demo.db" in process.stdout.read()
+    assert process.wait(PATIENCE) == 0
+    assert len(json.loads(cli("runs", "--json", "--url", "sqlite:///demo.db").stdout)) == 2
+
+
+def test_serve_says_so_too_when_it_is_terminated_halfway(spawn):
+    process = start(spawn, "demo", *QUICK, "--serve", "--port", 0)
+    assert "temporary" in process.stdout.readline()
+    process.terminate()
+    said = process.stdout.read()
+    assert "has been deleted" in said and "Traceback" not in said
 
 
 def test_attach_uses_simulators_and_a_worker_in_other_processes(spawn, sqlite_url, monkeypatch):
