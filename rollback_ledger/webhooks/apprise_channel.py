@@ -72,11 +72,11 @@ class AppriseChannel:
 
     def _written(self, text: str) -> str:
         is_markdown = self._format is NotifyFormat.MARKDOWN
-        return str(convert_between(NotifyFormat.TEXT, NotifyFormat.MARKDOWN, text)) if is_markdown else text
+        return _from_text(text, NotifyFormat.MARKDOWN) if is_markdown else text
 
     def _length_as_sent(self, body: str) -> int:
         if self._format is NotifyFormat.HTML:
-            body = convert_between(NotifyFormat.TEXT, NotifyFormat.HTML, body)
+            body = _from_text(body, NotifyFormat.HTML)
         return max(length_of(body), length_of(self._service.dialect_convert(body, self._format)))
 
     def _why_not(self, result: AppriseResult) -> str:
@@ -87,6 +87,10 @@ class AppriseChannel:
         if status := _STATUS.search(said):
             return f"{service} answered {status[1]}"
         return f"{service} cannot be reached" if "connection error" in said.lower() else f"sending to {service} failed"
+
+
+def _from_text(text: str, target: NotifyFormat) -> str:
+    return str(convert_between(NotifyFormat.TEXT, target, text))  # type: ignore[no-untyped-call]
 
 
 def _longest_start(text: str, fits: Callable[[str], bool]) -> str:

@@ -157,7 +157,9 @@ class _Environment(ImmutableSandboxedEnvironment):
 
     @staticmethod
     def _lenient(owner: Any, found: Any) -> Any:
-        return ChainableUndefined() if isinstance(found, Undefined) and not isinstance(owner, BaseModel) else found
+        if isinstance(found, Undefined) and not isinstance(owner, BaseModel):
+            return ChainableUndefined("it computes with a value that a case may lack. Use `if` or `| default(...)`")
+        return found
 
 
 _ENVIRONMENT = _Environment(undefined=StrictUndefined, finalize=_output)
