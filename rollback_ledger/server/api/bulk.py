@@ -15,12 +15,12 @@ from rollback_schemas.limits import MAX_RUNS_IN_BULK
 router = APIRouter(tags=["Bulk rollbacks"])
 
 
-class Preview(BulkPreview):
+class DescribedPreview(BulkPreview):
     filter: str = Field(description="The filter in words, with absolute times.")
     reading: str = Field(description="How its times were read.")
 
 
-class Confirmation(Body):
+class BulkRequest(Body):
     run_ids: list[Name] = Field(min_length=1, max_length=MAX_RUNS_IN_BULK, description="Those of a preview.")
     filter: Text = Field(default="", description="That preview's, for the record. It chooses nothing.")
     reason: Text = ""
@@ -29,15 +29,15 @@ class Confirmation(Body):
 @router.get("/bulk-rollbacks/preview")
 def preview_bulk_rollback(
     wanted: Annotated[BulkFilter, Query()], caller: Reader, services: Shared, view: View
-) -> Preview:
+) -> DescribedPreview:
     """What rolling back the runs that fit would do. It needs a filter, and changes nothing. Roles: viewer, operator."""
     asked = wanted.asked(wanted.status, wanted.app)
     preview = answer(PreviewOfBulk(asked.wanted), services, view)
-    return Preview(**dict(preview), filter=asked.in_words, reading=asked.reading)
+    return DescribedPreview(**dict(preview), filter=asked.in_words, reading=asked.reading)
 
 
 @router.post("/bulk-rollbacks", status_code=202)
-def request_bulk_rollback(body: Confirmation, caller: Operator, services: Shared, view: View) -> BulkRollback:
+def request_bulk_rollback(body: BulkRequest, caller: Operator, services: Shared, view: View) -> BulkRollback:
     """Roll back exactly the runs of a preview, with their children. Read the answer's `id` until it settles.
 
     If a run is unknown, none is rolled back. Role: operator.
