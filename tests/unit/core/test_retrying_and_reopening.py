@@ -86,7 +86,7 @@ def test_a_reopened_case_is_free_and_due_afresh():
 
 def test_the_case_of_the_runs_record_can_be_reopened():
     story = failed_with()
-    story.when(events.EventUnreadable(problem="It is not JSON."))
+    story.when(events.EventUnreadable(reason="It is not JSON."))
     waive(story, number=0)
     assert story.state.status == "resolved"
     assert (reopen(story, number=0), story.state.status, case(story, 0).reason) == ([], "needs_human", "unreadable")
