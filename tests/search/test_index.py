@@ -58,13 +58,16 @@ def test_only_a_search_makes_the_index_and_it_is_private(sqlite_url, tmp_path):
     assert [stat.S_IMODE(path.stat().st_mode) for path in (folder, folder / "index.db")] == [0o700, 0o600]
 
 
-def test_it_can_be_deleted_while_it_is_in_use(sqlite_url, tmp_path, client):
+@pytest.mark.parametrize("made_anew_by_another", [False, True])
+def test_it_can_be_deleted_while_it_is_in_use(sqlite_url, tmp_path, client, made_anew_by_another):
     record(sqlite_url, "a")
     assert len(list(client.runs(RunSearch(text="laptop")))) == 1
     shutil.rmtree(tmp_path / "ledger.db-search")
     record(sqlite_url, "b")
+    if made_anew_by_another:
+        assert found(sqlite_url) == ["b", "a"]
     assert len(list(client.runs(RunSearch(text="laptop")))) == 2
-    assert found(sqlite_url) == ["b", "a"]
+    assert (tmp_path / "ledger.db-search" / "index.db").exists()
 
 
 @pytest.mark.parametrize("since_then", [[], ["c"], ["c", "d"]])
@@ -87,8 +90,9 @@ def test_where_its_file_cannot_be_used_it_is_built_in_memory(sqlite_url, tmp_pat
     assert "builds one in memory" in caplog.text
 
 
-def test_several_readers_build_it_at_once(sqlite_url, monkeypatch):
-    monkeypatch.setattr(index, "_EVENTS_PER_BATCH", 3)
+@pytest.mark.parametrize("bound", ["_EVENTS_PER_BATCH", "_CHARACTERS_PER_BATCH"])
+def test_several_readers_build_it_at_once_in_small_batches(sqlite_url, monkeypatch, bound):
+    monkeypatch.setattr(index, bound, 3)
     run_ids = [f"run-{number}" for number in range(20)]
     record(sqlite_url, *run_ids)
     with ThreadPoolExecutor(4) as threads:

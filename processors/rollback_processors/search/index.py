@@ -19,6 +19,7 @@ from rollback_producers.errors import LedgerUnavailable
 logger = logging.getLogger("rollback_ledger")
 
 _EVENTS_PER_BATCH = 5_000
+_CHARACTERS_PER_BATCH = 5_000_000
 _MOST_CHARACTERS = 20_000_000
 """Of one run."""
 
@@ -68,20 +69,25 @@ class SearchIndex:
         up_to = min(seen.position + _EVENTS_PER_BATCH, newest)
         changed = search_feed.runs_changed_between(queries, seen.position, up_to)
         read_up_to = file.read_up_to(changed)
-        outdated = {run_id for run_id, position in changed.items() if position > read_up_to.get(run_id, 0)}
-        outdated.update(file.awaiting(changed))
+        grown = {run_id for run_id, position in changed.items() if position > read_up_to.get(run_id, 0)}
+        outdated = grown.union(file.awaiting(changed))
         if holes != seen.holes:  # A damaged row changes its run's status without an event.
             outdated.update(run_id for run_id, _ in queries.holes())
-        lineage = Lineage(queries)
-        entries = [_entry(facts, lineage, newest) for facts in search_feed.facts_of(queries, outdated)]
+        lineage, entries, characters = Lineage(queries), [], 0
+        for facts in search_feed.facts_of(queries, outdated):
+            if characters > _CHARACTERS_PER_BATCH:
+                up_to, holes = seen.position, seen.holes  # The next batch passes over those that are done.
+                break
+            entries.append(entry := _entry(facts, lineage, newest))
+            characters += len(entry.texts) if entry.run_id in grown else 0
         newest = last_position(queries)
-        file.put(entries, _terms, seen, Progress(up_to, newest, search_feed.fingerprint_at(queries, newest), holes))
+        reached = Progress(up_to, newest, search_feed.fingerprint_at(queries, newest), holes)
         self._share_done = up_to / (newest + 1)
-        return False
+        return file.put(entries, _terms, seen, reached) and up_to >= goal and up_to > seen.position
 
     def _opened(self) -> SearchFile:
         store = self._queries.database
-        if self._file is not None and (self._file.path is None or self._file.path.exists()):
+        if self._file is not None and not self._file.is_replaced():
             return self._file
         if self._file is not None:
             self._file.close()

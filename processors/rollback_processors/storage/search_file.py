@@ -77,6 +77,14 @@ def last_place_at(time: float) -> int:
 class SearchFile(Database):
     def __init__(self, path: Path | None) -> None:
         super().__init__(path, durable=False)
+        self._inode = self._inode_now()
+
+    def is_replaced(self) -> bool:
+        """Deleted, made anew, or taken over by another release."""
+        if self._inode_now() != self._inode:
+            return True
+        with self.reading() as connection:
+            return not _is_of_this_version(connection)
 
     def progress(self) -> Progress:
         with self.reading() as connection:
@@ -87,11 +95,11 @@ class SearchFile(Database):
             if _progress(connection) == seen:
                 _recreate(connection)
 
-    def put(self, entries: list[Entry], terms_of: Callable[[Entry], str], seen: Progress, reached: Progress) -> None:
-        """Does nothing if another process has moved on from `seen`, since that one may have read later events."""
+    def put(self, entries: list[Entry], terms_of: Callable[[Entry], str], seen: Progress, reached: Progress) -> bool:
+        """False, with nothing done, if another process has moved on from `seen`: it may have read later events."""
         with self.writing() as connection:
             if _progress(connection) != seen:
-                return
+                return False
             stored = {
                 entry.run_id: (place, entry) for place, entry in _of_runs(connection, (e.run_id for e in entries))
             }
@@ -116,6 +124,7 @@ class SearchFile(Database):
             connection.execute(
                 "UPDATE progress SET (position, newest_read, fingerprint, holes) = (?, ?, ?, ?)", reached
             )
+        return True
 
     def of_runs(self, run_ids: Iterable[str]) -> list[tuple[int, Entry]]:
         """Each with its place."""
@@ -140,13 +149,19 @@ class SearchFile(Database):
             rows = connection.execute(statement, (query, lowest, highest, limit)).fetchall()
         return [(row[0], Entry._make(row[1:])) for row in rows]
 
+    def _inode_now(self) -> int | None:
+        try:
+            return None if self.path is None else self.path.stat().st_ino
+        except OSError:
+            return None
+
     def _prepare(self, create: bool) -> None:
         if self.path is not None and not self.path.exists():
             self._create_file(self.path)
         with self.reading() as connection:
             self._switch_to_wal(connection)
         with self.writing() as connection:
-            if connection.execute("PRAGMA user_version").fetchone() != (_VERSION,):
+            if not _is_of_this_version(connection):
                 _recreate(connection)
 
     def _explain(self, verb: str, error: sqlite3.Error) -> LedgerUnavailable:
@@ -154,6 +169,10 @@ class SearchFile(Database):
         return LedgerUnavailable(
             f"Cannot {verb} the search index{where}: {error}. If the disk has room, delete it: it is built again."
         )
+
+
+def _is_of_this_version(connection: sqlite3.Connection) -> bool:
+    return connection.execute("PRAGMA user_version").fetchall() == [(_VERSION,)]
 
 
 def _recreate(connection: sqlite3.Connection) -> None:
