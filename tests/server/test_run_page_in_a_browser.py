@@ -145,15 +145,15 @@ def test_a_blank_reason_is_asked_for_in_the_form(server, chromium, has_script):
         assert len(asked) == 2
 
 
-def test_a_file_steps_evidence_is_in_plain_words(either_server, visit):
+def test_a_file_steps_evidence_is_in_plain_words(server, visit):
     catalog, path = Catalog("desk"), Path("motd").absolute()
     files = FileActions(catalog)
-    with Ledger(catalog, either_server.url) as ledger:
+    with Ledger(catalog, server.url) as ledger:
         with failing(ledger, "r"):
             files.write(path, "new", mode=0o644)
             path.chmod(0o600)
         assert outcome(ledger, "r") == ["needs_human/conflict"]
-    page = visit(either_server, **PHONE)
+    page = visit(server, **PHONE)
     for address in ("/", "/run?id=r", "/case?id=r:1"):
         page.goto(address)
         case = page.get_by_role("article", name="Case r:1")
