@@ -61,7 +61,7 @@ def test_bad_input_changes_nothing_and_a_lost_answer_is_not_called_done(sqlite_u
         assert results(desk.client, Act.WAIVE, ids) == ["done", "unanswered"]
 
 
-def test_retries_on_one_resource_do_not_get_in_each_others_way(url):
+def test_retries_on_one_resource_do_not_get_in_each_others_way(url, monkeypatch):
     catalog, file, locked = Catalog("editor"), ["original"], [True]
 
     def put_back(step):
@@ -84,6 +84,14 @@ def test_retries_on_one_resource_do_not_get_in_each_others_way(url):
             ledger.rollback(run_id)
             outcome(ledger, run_id)
         locked.clear()
+        append = client.log.append
+
+        def append_and_let_the_worker_go_first(event):
+            (receipt := append(event)).result()
+            outcome(ledger, event.subject)
+            return receipt
+
+        monkeypatch.setattr(client.log, "append", append_and_let_the_worker_go_first)
         ids = [case.id for case in ledger.cases()]
         assert results(client, Act.RETRY, ids) == ["done"] * 10
         assert [outcome(ledger, run_id) for run_id in runs] == [["reversed"] * 2] * 5

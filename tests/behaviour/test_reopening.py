@@ -1,5 +1,7 @@
 """A person takes back the answer that closed a case."""
 
+import threading
+
 import pytest
 
 from rollback_ledger import Catalog, InvalidInput, Ledger, Subscription
@@ -78,3 +80,33 @@ def test_its_undo_never_brings_back_an_older_change_that_was_reversed_meanwhile(
         ana.reopen(newer, "Let the ledger try.")
         ana.retry(newer)
         assert (outcome(ledger, runs[1])[-1], file) == ("needs_human/conflict", ["original"])
+
+
+def test_nor_does_it_overtake_an_older_undo_that_is_under_way(sqlite_url):
+    catalog, undone, began, may_end = Catalog("editor"), [], threading.Event(), threading.Event()
+
+    def put_back(step):
+        if not began.is_set() and step.args["text"] == "second":
+            raise PermissionError("locked")
+        began.set()
+        may_end.wait(PATIENCE)
+        undone.append(step.args["text"])
+
+    @catalog.file_state(undo=put_back, resource=lambda text: "file", attempts=1)
+    def write(text: str) -> None: ...
+
+    with Ledger(catalog, sqlite_url) as ledger, connect(sqlite_url) as client:
+        with ledger.run("older"):
+            write("first")
+        with failing(ledger, "newer"):
+            write("second")
+        outcome(ledger, "newer")
+        ana = Casework(client, "ana")
+        ana.resolve("newer:1", "Put it back by hand.")
+        ledger.rollback("older")
+        began.wait(PATIENCE)
+        ana.reopen("newer:1", "Let the ledger try.")
+        ana.retry("newer:1")
+        until(lambda: ledger.report("newer").steps[0].waiting)
+        may_end.set()
+        assert (outcome(ledger, "newer"), undone) == (["needs_human/conflict"], ["first"])
