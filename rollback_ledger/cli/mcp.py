@@ -9,7 +9,6 @@ import typer
 from rollback_ledger.cli.common import Url
 from rollback_ledger.cli.log_levels import Level, LogLevel, log_from
 from rollback_schemas.errors import InvalidInput
-from rollback_schemas.labels import check_labels
 
 commands = typer.Typer()
 
@@ -34,11 +33,12 @@ def mcp_proxy(
 
     from rollback_ledger.integrations.mcp import proxy, wire
     from rollback_ledger.ledger import Ledger
+    from rollback_ledger.searching import read_search
     from rollback_ledger.tools import load_policy
     from rollback_producers.clock import to_seconds
 
     lease, wait = to_seconds(lease, "--lease"), to_seconds(wait, "--wait", zero_allowed=True)
-    labels = _labels_in(label or [])
+    labels = dict(read_search(labels=label).wanted.labels)  # As `runs --label` reads them, so that it finds them.
     log_from(log_level)
     streams = wire.take_standard_streams()
     tools = load_policy(policy)
@@ -48,14 +48,3 @@ def mcp_proxy(
     asyncio.run(proxy.serve(Ledger(tools, url, lease=lease, drain=wait), command, streams, wait, labels))
     for number in proxy.SIGNALS:
         signal.signal(number, signal.SIG_IGN)  # All is done, so one more must not make the exit look like a crash.
-
-
-def _labels_in(options: list[str]) -> dict[str, str]:
-    labels: dict[str, str] = {}
-    for option in options:
-        name, equals, value = option.partition("=")
-        if not equals:
-            raise InvalidInput(f"--label takes NAME=VALUE, such as version=7, not {option[:80]!r}.")
-        if labels.setdefault(name, value) != value:
-            raise InvalidInput(f"--label gives {name[:80]!r} two values, and a run can have one.")
-    return check_labels(labels)

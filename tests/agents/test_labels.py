@@ -88,7 +88,7 @@ def test_the_proxy_labels_each_run(bare, ledger):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("labels", "problem"), [(["version"], "NAME=VALUE"), (["a b=c"], "cannot name"), (["a=1", "a=2"], "two values")]
+    ("labels", "problem"), [(["version"], "version=7"), (["a b=c"], "cannot name"), (["a=1", "a=2"], "two values")]
 )
 def test_the_proxy_refuses_a_bad_label_before_it_starts_the_server(sqlite_url, labels, problem):
     command = proxy_command(sqlite_url, "policy.toml", ["true"], *(f"--label={label}" for label in labels))

@@ -124,11 +124,13 @@ def test_the_test_kit_logs_no_rollback(news):
 
 def test_a_rebuild_logs_nothing(sqlite_url, news, caplog):
     desk = Helpdesk(settle=0)
+    with (
+        caplog.at_level(logging.ERROR, "rollback_ledger"),
+        Ledger(desk.catalog, sqlite_url) as ledger,
+        failing(ledger, "old"),
+    ):
+        desk.provision()
     with Ledger(desk.catalog, sqlite_url) as ledger:
-        with caplog.at_level(logging.ERROR, "rollback_ledger"):
-            with failing(ledger, "old"):
-                desk.provision()
-            outcome(ledger, "old")
         log_of(ledger).rebuild()
         with failing(ledger, "new"):
             pass

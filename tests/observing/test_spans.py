@@ -172,16 +172,15 @@ def test_no_span_holds_an_argument_a_result_or_an_errors_text(sqlite_url, spans)
 def test_the_span_of_an_undo_that_hangs_ends_with_its_timeout(sqlite_url, spans):
     catalog, let_go = Catalog("slow"), threading.Event()
 
-    @catalog.file_state(undo=lambda step: let_go.wait(PATIENCE), attempts=1, timeout=0.2)
+    @catalog.file_state(undo=lambda step: let_go.wait(2 * PATIENCE), attempts=1, timeout=0.2)
     def write() -> None:
         pass
 
     with Ledger(catalog, sqlite_url, drain=0) as ledger:
         with failing(ledger):
             write()
-        until(lambda: spans.all("undo write"))
+        until(lambda: "timed_out" in [span.attributes.get("error.type") for span in spans.all("undo write")])
         let_go.set()
-    assert spans.all("undo write")[0].attributes["error.type"] == "timed_out"
 
 
 def test_a_later_check_has_a_trace_of_its_own_that_links_to_the_step(sqlite_url, spans):
