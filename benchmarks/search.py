@@ -126,17 +126,23 @@ async def measure_standard_run(url: str, index: str) -> dict[str, float]:
     async with Ledger(standard.actions, url) as ledger:
         log = ledger._runtime.log
         with kept_warm(log.finder.index, log.queries) if index == "warm" else nullcontext():
-            return await measure(lambda number: standard.standard_run(ledger, f"{batch}-{number}"), SECONDS_UNDER_LOAD)
+            began = time.process_time()
+            result = await measure(
+                lambda number: standard.standard_run(ledger, f"{batch}-{number}"), SECONDS_UNDER_LOAD
+            )
+            runs = log.queries.select("SELECT count(*) FROM runs")[0][0]
+            return {**result, "processor_ms": (time.process_time() - began) / runs * 1000}
 
 
 def compare_costs(folder: Path) -> None:
-    rates: dict[str, list[float]] = {"none": [], "warm": []}
+    rounds: dict[str, list[dict[str, float]]] = {"none": [], "warm": []}
     for number in range(ROUNDS):
-        for index, its_rates in rates.items():
+        for index, results in rounds.items():
             url = f"sqlite:///{folder}/{index}-{number}.db"
-            its_rates.append(in_child(sys.executable, "benchmarks.search", "standard", url, index)["runs_per_second"])
-    without, warm = map(statistics.median, rates.values())
-    print(f"Standard run: {without:.0f} runs/s with no index, {warm:.0f} with a warm one ({warm / without - 1:+.1%})")
+            results.append(in_child(sys.executable, "benchmarks.search", "standard", url, index))
+    for key, unit in (("runs_per_second", "standard runs a second"), ("processor_ms", "ms of processor time for each")):
+        without, warm = (statistics.median(one[key] for one in results) for results in rounds.values())
+        print(f"{unit}: {without:.2f} with no index, {warm:.2f} with a warm one ({warm / without - 1:+.1%})")
 
 
 def main(parts: list[str]) -> None:

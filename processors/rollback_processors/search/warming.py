@@ -19,7 +19,8 @@ _SECONDS_A_REQUEST_WAITS = 3.0
 _SECONDS_BETWEEN_LOOKS = 2.0
 _SECONDS_AFTER_AN_ERROR = 60.0
 _SECONDS_BETWEEN_REPORTS = 10.0
-_REST_FACTOR = 20
+_SECONDS_BETWEEN_BATCHES = 0.01
+_REST_FACTOR = 30
 _EVENTS_A_SECOND_WHEN_BUSY = 200
 
 
@@ -27,7 +28,8 @@ _EVENTS_A_SECOND_WHEN_BUSY = 200
 def kept_warm(index: SearchIndex, queries: Queries) -> Iterator[None]:
     """Meanwhile, a search that finds the index far behind says so, and does not outlast its request."""
     stop = threading.Event()
-    thread = threading.Thread(target=_follow, args=(index, queries, stop), name="rollback-ledger-search", daemon=True)
+    arguments = (index, _Traffic(queries), stop)
+    thread = threading.Thread(target=_follow, args=arguments, name="rollback-ledger-search", daemon=True)
     index.patience = _SECONDS_A_REQUEST_WAITS
     thread.start()
     try:
@@ -38,21 +40,35 @@ def kept_warm(index: SearchIndex, queries: Queries) -> Iterator[None]:
         index.patience = inf
 
 
-def _follow(index: SearchIndex, queries: Queries, stop: threading.Event) -> None:
-    """It takes a twentieth of the processor's time at most while agents are busy, and all that it needs otherwise."""
-    rest, position, looked_at, reported_at = _SECONDS_BETWEEN_LOOKS, 0, -inf, monotonic()
+class _Traffic:
+    """Judged over seconds, since events come in bursts."""
+
+    def __init__(self, queries: Queries) -> None:
+        self._queries = queries
+        self._position, self._since = last_position(queries), monotonic()
+        self._is_heavy = False
+
+    def is_heavy(self) -> bool:
+        if (seconds := monotonic() - self._since) >= _SECONDS_BETWEEN_LOOKS:
+            position = last_position(self._queries)
+            self._is_heavy = position - self._position > seconds * _EVENTS_A_SECOND_WHEN_BUSY
+            self._position, self._since = position, monotonic()
+        return self._is_heavy
+
+
+def _follow(index: SearchIndex, traffic: _Traffic, stop: threading.Event) -> None:
+    """While agents are busy it works for a thirtieth of the time at most, and otherwise for as long as it needs."""
+    rest, reported_at = _SECONDS_BETWEEN_LOOKS, monotonic()
     while not stop.wait(rest):
+        began = thread_time()
         try:
-            began = thread_time()
-            share = index.catch_up(0)
-            before, position = position, last_position(queries)
+            share, is_busy = index.catch_up(0), traffic.is_heavy()
         except LedgerUnavailable as error:
             logger.warning("%s", error)
             rest = _SECONDS_AFTER_AN_ERROR
             continue
         now = monotonic()
-        is_busy, looked_at = position - before > (now - looked_at) * _EVENTS_A_SECOND_WHEN_BUSY, now
-        rest = _SECONDS_BETWEEN_LOOKS if share == 1 else 0.01
+        rest = _SECONDS_BETWEEN_LOOKS if share == 1 else _SECONDS_BETWEEN_BATCHES
         if is_busy:
             rest = max(rest, (thread_time() - began) * _REST_FACTOR)
         if share == 1 or is_busy:
