@@ -1,5 +1,6 @@
 """`make bench-rewinds`: what a savepoint costs, and a rewind of five steps in a long run beside a short one."""
 
+import logging
 import os
 import statistics
 import tempfile
@@ -115,4 +116,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    logging.basicConfig(level=logging.ERROR)
     main()

@@ -5,6 +5,7 @@ It needs about 12 GB of disk.
 
 import asyncio
 import json
+import logging
 import resource
 import shutil
 import sqlite3
@@ -128,6 +129,7 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    logging.basicConfig(level=logging.ERROR)
     if len(sys.argv) == 1:
         main()
     else:

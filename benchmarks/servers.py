@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from tools.kafka.broker import Broker
 
+QUIETLY = ["--log-level", "error"]
 COMMAND = [sys.executable, "-m", "rollback_ledger"]
 TOKEN = "the-benchmarks-own-token"
 
@@ -52,7 +53,7 @@ def kafka(folder: Path) -> Iterator[str]:
     broker.start()
     try:
         subprocess.run([*COMMAND, "topics", "create", "--url", url], check=True, capture_output=True)
-        with subprocess.Popen([*COMMAND, "processor", "--url", url], stdout=subprocess.DEVNULL) as processor:
+        with subprocess.Popen([*COMMAND, "processor", "--url", url, *QUIETLY], stdout=subprocess.DEVNULL) as processor:
             try:
                 yield url
             finally:
@@ -73,7 +74,7 @@ class LedgerServer(NamedTuple):
 @contextmanager
 def ledger_server(url: str) -> Iterator[LedgerServer]:
     """`rollback-ledger serve`, where `TOKEN` is a worker's for the app `bench`."""
-    command = [*COMMAND, "serve", "--url", url, "--port", "0"]
+    command = [*COMMAND, "serve", "--url", url, "--port", "0", *QUIETLY]
     environment = os.environ | {"ROLLBACK_LEDGER_TOKENS": f"bench:worker@bench:{TOKEN}"}
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as server:
         try:

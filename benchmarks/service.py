@@ -1,6 +1,7 @@
 """`make bench-service`: thin agents through a server on loopback, beside the same log used directly."""
 
 import asyncio
+import logging
 import os
 import shutil
 import statistics
@@ -113,4 +114,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    logging.basicConfig(level=logging.ERROR)
     stay_idle(sys.argv[2]) if sys.argv[1:2] == ["idle"] else main()

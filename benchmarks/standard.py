@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import logging
 import sys
 import uuid
 from contextlib import suppress
@@ -60,4 +61,5 @@ async def measure_ledger(url: str) -> dict[str, float]:
 
 
 if __name__ == "__main__":
+    logging.basicConfig(level=logging.ERROR)
     print(json.dumps(asyncio.run(measure_ledger(sys.argv[1]))))

@@ -75,6 +75,8 @@ channels:
         $ref: '#/components/messages/CaseResolved'
       CaseRetried:
         $ref: '#/components/messages/CaseRetried'
+      CaseReopened:
+        $ref: '#/components/messages/CaseReopened'
       ImportStarted:
         $ref: '#/components/messages/ImportStarted'
       ImportFinished:
@@ -200,6 +202,7 @@ operations:
     - $ref: '#/channels/events/messages/CaseCommented'
     - $ref: '#/channels/events/messages/CaseResolved'
     - $ref: '#/channels/events/messages/CaseRetried'
+    - $ref: '#/channels/events/messages/CaseReopened'
     - $ref: '#/channels/events/messages/ImportStarted'
     - $ref: '#/channels/events/messages/ImportFinished'
     - $ref: '#/channels/events/messages/BulkListed'
@@ -594,6 +597,18 @@ components:
         schemaFormat: application/schema+json;version=draft-07
         schema:
           $ref: ./json/rollback.case.retried.json
+      bindings:
+        kafka:
+          key:
+            type: string
+            description: The run id, which is also the event's `subject`.
+    CaseReopened:
+      name: rollback.case.reopened
+      summary: Someone takes back the answer that closed the case as compensated or waived.
+      payload:
+        schemaFormat: application/schema+json;version=draft-07
+        schema:
+          $ref: ./json/rollback.case.reopened.json
       bindings:
         kafka:
           key:

@@ -15,7 +15,7 @@ from rollback_schemas.reports import Difference, Values
 from rollback_schemas.snapshots import split, without
 from rollback_schemas.vocabulary import UNKNOWN, CaseReason, Method, Seen
 
-_PROBE_WORDS: dict[object, str] = {
+PROBE_WORDS: dict[object, str] = {
     Seen.APPLIED: "the change is there",
     Seen.REVERSED: "the change is not there",
     Seen.CHANGED: "someone else's change",
@@ -47,13 +47,15 @@ def values_of(step: StepState, case: CaseState) -> Values | None:
     if step.method is Method.SNAPSHOT:
         compared = [without(state, step.intent.ignore) for state in states]
     else:
-        compared = [_PROBE_WORDS.get(state, state) for state in states]
+        compared = [PROBE_WORDS.get(state, state) for state in states]
     found = sorted(_places("", compared), key=lambda place: _is_explained(*place[1])) or [("", compared)]
+    of_file = file_values_of(step)
     return Values(
         **{name: split(state)[0] for name, state in named.items() if state is not _UNKNOWN},
         unknown=[name for name, state in named.items() if state is _UNKNOWN],
         differences=[_difference(path, parts) for path, parts in found[:_MOST_DIFFERENCES]],
         more_differences=max(0, len(found) - _MOST_DIFFERENCES),
+        in_words=of_file.differences if of_file else None,
     )
 
 

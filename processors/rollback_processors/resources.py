@@ -125,7 +125,7 @@ class Resources:
             return UndoClearance(last_turn)  # There is nothing to undo.
         is_reopened = step.case is not None or step.result_came_late
         older = self._undone_since(run, step) if is_reopened else []
-        if step.result_came_late:
+        if step.result_came_late or step.was_reopened:
             uses = [self._as_a_rival(use) if use.stage == Stage.UNDOING else use for use in uses]
         uses = [self._as_it_will_be(use, run, step) for use in uses]
         apart = {use for use in uses if use.run_id == run.id and not run.undoes_together(step, use.number)}

@@ -4,11 +4,12 @@ from collections.abc import Iterable
 from datetime import UTC
 
 from rollback_processors.changes import Change
-from rollback_processors.core.run.state import Hole
+from rollback_processors.core.run.state import Hole, StepState
+from rollback_processors.differences import PROBE_WORDS
 from rollback_schemas import events
 from rollback_schemas.base import Payload
 from rollback_schemas.listings import Entry
-from rollback_schemas.vocabulary import WHOLE_RUN, CommandKind, Obstacle, Purpose, UndoOutcome
+from rollback_schemas.vocabulary import WHOLE_RUN, CommandKind, Obstacle, Purpose, Reversibility, UndoOutcome
 
 _LEFT_OUT = (events.RunRenewed, events.EventUnreadable, events.ParentNotified)
 
@@ -76,8 +77,8 @@ def _of_run(data: Payload, change: Change) -> str | None:
         case events.StepDeferred():
             return f"{data.action} deferred"
         case events.StepStarted():
-            prior = f"; beforehand it read {data.prior}{_and(data.prior_error)}" if data.prior else ""
-            return f"{data.action} started ({data.reversibility}){prior}"
+            prior = f"; beforehand: {_in_words(data.prior)}{_and(data.prior_error)}" if data.prior else ""
+            return f"{data.action} started ({data.reversibility.replace('_', ' ')}){prior}"
         case events.StepFinished():
             return f"Result: {data.outcome}{_and(data.error)}"
         case events.ImportStarted() | events.ImportFinished():
@@ -135,11 +136,11 @@ def _of_answer(data: Payload, change: Change) -> str | None:
         case events.UndoReported(outcome=UndoOutcome.SKIPPED, error=None) if is_look:
             return "No other step is in the way on the resource"
         case events.UndoReported():
-            parts = (_read(data.before), f"Undo {data.outcome}{_and(data.error)}", _read(data.after))
+            parts = (_read(data.before, step), f"Undo {data.outcome}{_and(data.error)}", _read(data.after, step))
             return "; ".join(part for part in parts if part)
         case events.Confirmation(obstacle=Obstacle.NO_COPY):
             return "A poller passed the read on to a worker" + (
-                "" if data.seen == "unknown" else f". It saw: {data.seen}"
+                "" if data.seen == "unknown" else f". It saw: {_in_words(data.seen)}"
             )
         case events.Confirmation(obstacle=str()) if is_look or data.seen == "unknown":
             return f"Not read{_and(data.detail)}"
@@ -148,8 +149,8 @@ def _of_answer(data: Payload, change: Change) -> str | None:
         case events.Confirmation(looked=True) if is_look:
             return "No other step on the resource explains the last read"
     if order is not None and order.purpose == Purpose.SNAPSHOT:
-        return f"Second snapshot after the action. {_read(data)}"
-    return _read(data)
+        return f"Second snapshot after the action. {_read(data, step)}"
+    return _read(data, step)
 
 
 def _of_rollback(data: Payload) -> str | None:
@@ -170,7 +171,7 @@ def _of_rollback(data: Payload) -> str | None:
             return "The wait is over, so the undo goes on"
         case events.Verdict():
             reason = f" ({data.reason})" if data.reason else ""
-            return f"Verdict: {data.status}{reason}. {data.detail}"
+            return f"Verdict: {data.status}{reason}".replace("_", " ") + f". {data.detail}"
         case events.ResourceReused():
             return f"Step {data.by} is using the resource, so it is no longer watched"
         case events.CheckRequested():
@@ -201,8 +202,18 @@ def _of_case(data: Payload) -> str | None:
     return None
 
 
-def _read(reading: events.Reading | None) -> str:
-    return "" if reading is None else f"Read {reading.seen}{_and(reading.detail)}"
+def _read(reading: events.Reading | None, step: StepState | None) -> str:
+    """The author of a probe looks for the word that it returned. A file has no probe."""
+    if reading is None:
+        return ""
+    if step is not None and step.reversibility is Reversibility.FILE_STATE:
+        return f"Read: {_in_words(reading.seen)}{_and(reading.detail)}"
+    meaning = f" ({PROBE_WORDS[reading.seen]})" if reading.seen in PROBE_WORDS else ""
+    return f"Read {reading.seen}{meaning}{_and(reading.detail)}"
+
+
+def _in_words(seen: str) -> str:
+    return PROBE_WORDS.get(seen, "it could not be read")
 
 
 def _and(detail: str | None) -> str:

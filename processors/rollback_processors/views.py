@@ -1,7 +1,6 @@
 """A run's state as its readers see it: reports, cases and commands."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 from rollback_processors.core import RunState, StepState
 from rollback_processors.core.run.phases import Held, NoWorker, WaitingForTurn
@@ -43,7 +42,6 @@ _GENERAL_ADVICE = {
 
 def report_of(run: RunState, of_children: Mapping[str, Report] | None = None) -> Report:
     """Readers that have the children's states use `families.Tree.report`."""
-    traced: dict[str, Any] = {} if run.agent.traceparent is None else {"traceparent": run.agent.traceparent}
     return Report(
         run_id=run.id,
         app=run.agent.app,
@@ -53,7 +51,7 @@ def report_of(run: RunState, of_children: Mapping[str, Report] | None = None) ->
         steps=[step_report(run, run.steps[number]) for number in in_call_order(run)],
         unreadable=[hole.data.account for hole in run.holes],
         **outline_of(run, of_children or {}),
-        **traced,
+        traceparent=run.agent.traceparent,
     )
 
 
@@ -98,6 +96,9 @@ def case_of(run: RunState, step: StepState, case: CaseState) -> Case:
         observed=last_read(step),
         values=values_of(step, case),
         revision=case.revision,
+        step_status=step.status,
+        resource=step.intent.resource,
+        turn=None if step.intent.resource is None else step.intent.turn,
     )
 
 

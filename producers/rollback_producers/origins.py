@@ -22,7 +22,7 @@ class Origins:
         except KeyError:
             pass
         try:
-            origin: str | None = getattr(await self._log.ask(ReportOf(run_id), waits), "traceparent", None)
+            origin = (await self._log.ask(ReportOf(run_id), waits)).traceparent
         except LedgerError:
             return None
         if len(self._known) >= _RUNS_REMEMBERED:

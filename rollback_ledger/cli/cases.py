@@ -79,6 +79,8 @@ def show(case_id: case_acts.CaseId, url: Url = None, as_json: Json = False) -> N
 
 def _describe(case: Case, found: CaseInFull, is_rewound: bool) -> Iterator[str]:
     retry = retry_in(case)
+    from rollback_processors.file_words import arguments_in_words
+
     yield f"Case {case.id} is {standing(case)}."
     if retry is not None:
         yield retry.value
@@ -88,7 +90,7 @@ def _describe(case: Case, found: CaseInFull, is_rewound: bool) -> Iterator[str]:
     observed = case.observed
     facts = {
         "Action": f"{case.action} ({case.reversibility}) of {case.app}",
-        "Arguments": _json(case.args),
+        "Arguments": _json(arguments_in_words(case.action, case.reversibility, case.args)),
         "Result": "none: the action may or may not have happened" if case.in_doubt else _json(case.result),
         "Rewind" if is_rewound else "Run failed": case.failure,
         "Had been" if retry else "Reason": f"{case.reason}. {case.detail}",
@@ -114,8 +116,9 @@ def _describe(case: Case, found: CaseInFull, is_rewound: bool) -> Iterator[str]:
 def _evidence(values: Values, found: CaseInFull) -> Iterator[str]:
     after = "expected" if found.has_expectation and not found.was_witnessed else "after"
     whole = "The whole state:" if found.are_snapshots else "The probe:"
-    for difference in values.differences:
-        yield f"At {difference.path}:" if difference.path else whole
+    for difference in values.in_words or values.differences:
+        place = difference.path.capitalize() if values.in_words else f"At {difference.path}"
+        yield f"{place}:" if difference.path else whole
         for name, label in {"before": "before", "after": after, "read": "last read"}.items():
             text = getattr(difference, name)
             if name == "after" and name in values.unknown and not found.was_witnessed:

@@ -40,11 +40,14 @@ class Values(Model):
     differences: list[Difference]
     more_differences: int = 0
     """How many were left out of the list."""
+    in_words: list[Difference] | None = None
+    """For the files connector's steps: the differences as people read them, in plain text and not JSON."""
 
     @property
     def lines(self) -> list[str]:
         """The differences as plain text."""
-        lines = [f"{d.path or 'state'}: before {d.before}, after {d.after}, read {d.read}" for d in self.differences]
+        shown = self.in_words or self.differences
+        lines = [f"{d.path or 'state'}: before {d.before}, after {d.after}, read {d.read}" for d in shown]
         return [*lines, f"and {self.more_differences:,} more differences"] if self.more_differences else lines
 
 
@@ -131,6 +134,8 @@ class Report(Model):
     parent: str | None = None
     labels: dict[str, str] = Field(default_factory=dict)
     """Its own, and those of its ancestors that it does not set itself."""
+    traceparent: str | None = None
+    """Of the run's span, if it was traced."""
     children: list[ChildReport] = Field(default_factory=list)
     attempts: list[AttemptReport] = Field(default_factory=list)
     savepoints: list[SavepointReport] = Field(default_factory=list)

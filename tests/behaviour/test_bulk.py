@@ -86,7 +86,10 @@ def test_an_older_run_waits_for_a_child_that_is_undone_in_its_turn(url, app):
                 app.set_quota("blue", quota)
         previewed = preview(ledger)
         assert (previewed.run_ids, previewed.children, previewed.steps) == (["parent", "older"], 1, Outlook(undo=7))
-        assert settled(ledger, request(ledger, previewed.run_ids)).status == "rolled_back"
+        bulk = settled(ledger, request(ledger, previewed.run_ids))
+        assert bulk.status == "rolled_back"
+        app.run(ledger, "unrelated")
+        assert [run.run_id for run in ledger.runs(search=bulk.id)] == ["child", "parent", "older"]
     assert app.values == {"red": 0, "blue": 0}
 
 

@@ -15,9 +15,11 @@ def test_nobody_can_publish_a_decision_a_workers_report_or_a_persons_act(sqlite_
     data = {"step": 1, "status": "reversed", "by": "dana", "note": "n", "outcome": "compensated", "command": "c"}
     data |= {"worker": "w", "kind": "undo", "within": 1, "deadline": "lease", "seen": "reversed"}
     data |= {"to": "s", "child": "c", "parent": "p", "app": "a", "handle": str(Handle("r").signed_by(run.owner))}
-    data |= {"undo": True, "failed": True, "has_acted": True, "revision": 1}
+    data |= {"undo": True, "failed": True, "has_acted": True, "revision": 1, "lists": 1}
     forbidden = [
-        cloud_event(payload.TYPE.removeprefix("rollback."), "r", **data)
+        cloud_event(
+            payload.TYPE.removeprefix("rollback."), "r", **data, runs=["r"] if payload is events.BulkListed else 1
+        )
         for payload in set(events.LEDGER_EVENTS) - {*events.AGENT_EVENTS, events.Confirmation}
     ]
     renewal = cloud_event("run.renewed", "r", owner=run.owner)

@@ -9,8 +9,11 @@ from fastapi.routing import iter_route_contexts
 
 from rollback_ledger.locations import locate
 from rollback_ledger.server.app import create_app
+from rollback_ledger.server.console.bulk import packed
 from rollback_ledger.server.services import Services
 from rollback_ledger.server.tokens import Role
+from rollback_schemas.bulk import SUBJECT_PREFIX
+from rollback_schemas.envelope import decode
 from tests.support.http import PEOPLE, HttpRun, cloud_event, form_key, ok, secret_of, sign_in, tokens_for
 from tests.support.waiting import until
 
@@ -29,6 +32,7 @@ class Route(NamedTuple):
     lists_runs: bool = False
     whole_ledger: bool = False
     """A limited token is refused."""
+    when_unknown: int = 404
 
 
 NOTE = {"note": "n"}
@@ -40,12 +44,12 @@ ROUTES = {
     "GET /static": Route(EVERYBODY, "/icon.svg"),
     "GET /metrics": Route(READERS, whole_ledger=True),
     "GET /api/v1/openapi.json": Route(EVERYBODY),
-    "POST /api/v1/events": Route(AGENTS, json=cloud_event("run.resumed", "{run}", owner="o")),
+    "POST /api/v1/events": Route(AGENTS, json=cloud_event("run.resumed", "{run}", owner="o"), when_unknown=409),
     "POST /api/v1/confirmations": Route(
-        POLLERS, json={"run_id": "{run}", "step": 2, "command": "c", "seen": "applied"}
+        POLLERS, json={"run_id": "{run}", "step": 2, "command": "c", "seen": "applied"}, when_unknown=409
     ),
     "POST /api/v1/exchange": Route(set(Role), json={}),  # Each call in it has rights of its own.
-    "GET /api/v1/resource-use": Route(AGENTS, "?resource=theirs-resource"),
+    "GET /api/v1/resource-use": Route(AGENTS, "?resource=theirs-run-resource"),
     "GET /api/v1/probes": Route(POLLERS, lists_runs=True),
     "GET /api/v1/runs": Route(READERS, lists_runs=True),
     "GET /api/v1/runs/{run_id}": Route(READERS | AGENTS),
@@ -63,6 +67,13 @@ ROUTES = {
     "POST /api/v1/cases/{case_id}/resolve": Route(OPERATORS, json=NOTE),
     "POST /api/v1/cases/{case_id}/waive": Route(OPERATORS, json={"reason": "r"}),
     "POST /api/v1/cases/{case_id}/retry": Route(OPERATORS),
+    "POST /api/v1/cases/{case_id}/reopen": Route(OPERATORS, json=NOTE),
+    "POST /api/v1/cases/{act}": Route(OPERATORS, json={"cases": ["{run}:1"]}, when_unknown=200),
+    "GET /api/v1/resource": Route(READERS, "?name={run}-resource"),
+    "GET /api/v1/bulk-rollbacks/preview": Route(READERS, "?since=1h", lists_runs=True),
+    "POST /api/v1/bulk-rollbacks": Route(OPERATORS, json={"run_ids": ["{run}"]}),
+    "GET /api/v1/bulk-rollbacks": Route(READERS, lists_runs=True),
+    "GET /api/v1/bulk-rollbacks/{bulk_id}": Route(READERS),
     "GET /sign-in": Route(EVERYBODY),
     "POST /sign-in": Route(READERS, form={}),
     "POST /sign-out": Route(READERS, form={}),
@@ -77,8 +88,15 @@ ROUTES = {
     "GET /reference": Route(READERS),
     "POST /case": Route(OPERATORS, form={"case": "{run}:1", "act": "comment", **NOTE}),
     "POST /check": Route(OPERATORS, form={"step": "{run}:2"}),
-    "POST /rollback": Route(OPERATORS, form={"run": "{run}"}),
-    "POST /rewind": Route(OPERATORS, form={"run": "{run}", "to": "here"}),
+    "POST /rollback": Route(OPERATORS, form={"run": "{run}", **NOTE}),
+    "POST /rewind": Route(OPERATORS, form={"run": "{run}", "to": "here", **NOTE}),
+    "GET /resource": Route(READERS, "?name={run}-resource"),
+    "GET /cases": Route(READERS, lists_runs=True),
+    "POST /cases": Route(OPERATORS, form={"cases": '{"{run}:1": ""}', "act": "claim"}, when_unknown=200),
+    "GET /bulk": Route(READERS, lists_runs=True),
+    "GET /bulk/preview": Route(READERS, "?since=1h", lists_runs=True),
+    "POST /bulk": Route(OPERATORS, form={"selection": "{run}", **NOTE}),
+    "GET /bulk/rollback": Route(READERS, "?id={run}"),
 }
 CALLERS = {f"any-{role}": role for role in Role} | {f"limited-{role}": f"{role}@ours+spare" for role in Role}
 
@@ -96,12 +114,17 @@ def server(sqlite_url, serve):
     server = serve(sqlite_url, tokens=tokens_for(PEOPLE | CALLERS))
     for app in ("ours", "theirs"):
         HttpRun(server.agent, f"{app}-run", app).step(untagged=True).step(
-            "add", "stateful_external", method="external", resource=f"{app}-resource"
+            "add", "stateful_external", method="external", resource=f"{app}-run-resource"
         ).fail()
     until(lambda: len(ok(server.viewer.get("/cases"))["items"]) == 2)
     for app in ("ours", "theirs"):
         server.dana.post(f"/steps/{app}-run:2/check")
     until(lambda: len(ok(server.poller.get("/probes"))["items"]) == 2)
+    for run in ("ours-run", "theirs-run"):  # Each has a bulk rollback with its own id.
+        for kind, runs in (("bulk.listed", [run]), ("bulk.requested", 1)):
+            event = decode(json.dumps(cloud_event(kind, SUBJECT_PREFIX + run, by="dana", runs=runs)))
+            server.log.append(event).result()
+        until(lambda run=run: any(SUBJECT_PREFIX.encode() in row[3] for row in server.log.queries.rows_of(run)))
     return server
 
 
@@ -120,8 +143,11 @@ class Caller:
             return json.loads(json.dumps(fields).replace("{run}", run))
 
         (method, path), route = name.split(), ROUTES[name]
-        address = (path + route.query).format(run=run, run_id=run, case_id=f"{run}:1", step_id=f"{run}:2")
+        ids = {"run_id": run, "bulk_id": run, "case_id": f"{run}:1", "step_id": f"{run}:2"}
+        address = (path + route.query).format(run=run, act="claim", **ids)
         form = None if route.form is None else {**filled(route.form), "form_key": self.form_key}
+        if form and "selection" in form:
+            form["selection"] = packed("", [run])
         if path == "/sign-in":
             form = form and {"token": secret_of(self.name), "form_key": self.sign_in_key}
         response = self.client.request(method, address, json=filled(route.json), data=form)
@@ -165,7 +191,7 @@ def test_no_route_shows_or_changes_another_apps_run(server):
                 assert ("theirs" in text) == (not limit), (name, route_name)
             elif limit and any(mark in f"{route_name}{route}" for mark in ("{run", "_id}")):
                 theirs, unknown = caller.ask(route_name, "theirs-run"), caller.ask(route_name, "unused-run")
-                assert theirs.status_code == (409 if route.json and "_id}" not in route_name else 404), route_name
+                assert theirs.status_code == route.when_unknown, route_name
                 assert theirs.text.replace("theirs-run", "unused-run") == unknown.text, route_name
             elif limit:
                 assert "theirs-" not in caller.ask(route_name, "").text, (name, route_name)

@@ -12,6 +12,7 @@ from typer.testing import CliRunner
 
 from rollback_ledger import Catalog, Ledger
 from rollback_ledger.cli.app import app
+from rollback_ledger.connectors.files import FileActions
 from tests.server.test_pages import words
 from tests.support.helpdesk import failing, outcome
 from tests.support.http import HttpRun, ok, sign_in
@@ -47,6 +48,25 @@ def test_a_conflict_shows_its_values_everywhere(either_server):
     sign_in(server.browser, "viewer")
     for page in ("/", f"/case?id={case_id}", "/run?id=edit"):
         assert 'people.owner "ana" "ana" "ben" priority "low" "high" "high"' in words(server.browser.get(page))
+
+
+def test_a_files_values_are_words_in_text_and_stay_as_recorded_in_json(server):
+    catalog, path = Catalog("desk"), Path("motd")
+    files = FileActions(catalog)
+    with Ledger(catalog, server.url) as ledger:
+        with failing(ledger, "r"):
+            files.write(path, "new", mode=0o644)
+            path.chmod(0o600)
+        assert outcome(ledger, "r") == ["needs_human/conflict"]
+    run, case = (" ".join(command(server.url, *line.split()).split()) for line in ("show r", "cases show r:1"))
+    assert "permissions: before (absent), after rw-r--r--, read rw-------" in run
+    assert "Permissions: before (absent) after rw-r--r-- last read rw-------" in case
+    assert "mode" not in run + case and "sha256" not in run + case
+    timeline = [entry["text"] for entry in ok(server.viewer.get("/runs/r/timeline"))]
+    assert timeline[1] == "files.write started (file state); beforehand: the change is not there"
+    assert timeline[-2].startswith("Read: someone else's change;")
+    recorded = ok(server.viewer.get("/cases/r:1"))["values"]["differences"][0]
+    assert recorded == {"path": "0.mode", "before": "0", "after": "420", "read": "384"}
 
 
 def test_what_was_read_stays_text(server):

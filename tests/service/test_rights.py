@@ -13,13 +13,16 @@ from rollback_ledger.server.exchange.rights import QUESTIONS
 from rollback_producers.errors import AccessDenied
 from rollback_schemas import events
 from rollback_schemas import questions as q
+from rollback_schemas.bulk import SUBJECT_PREFIX, BulkOf, Bulks, PreviewOfBulk
 from rollback_schemas.exchange import PATH, Hello, NextCommands
 from rollback_schemas.handles import Handle
 from rollback_schemas.listings import CaseFilter
 from rollback_schemas.resources import Entrant
+from rollback_schemas.searches import BuildSearchIndex, FindCaseKeys, FindRuns, RunSearch
 from tests.support.helpdesk import Helpdesk, failing, outcome
 from tests.support.http import cloud_event, secret_of
 from tests.support.inside import SERVED
+from tests.support.waiting import until
 
 ROLES = {"agent", "worker", "poller", "viewer", "operator"}
 AGENTS, POLLERS, READERS = {"agent", "worker"}, {"poller", "worker"}, {"viewer", "operator"}
@@ -55,6 +58,8 @@ def questions_about(run, app):
         (q.CaseKeys(CaseFilter(app=app)), READERS | {"worker"}),
         *((each, READERS) for each in (q.TimelineOf(run), q.PreviewOf(run), q.CaseOf(run, 1), q.AuditOf(app, 10))),
         (q.Runs(app=app), READERS),
+        (FindRuns(RunSearch(app=app)), READERS | {"worker"}),
+        (FindCaseKeys(CaseFilter(app=app), RunSearch(text="job")), READERS | {"worker"}),
     ]
 
 
@@ -65,6 +70,10 @@ LISTS = [
     (q.CaseKeys(CaseFilter(apps=frozenset(["theirs"]))), READERS | {"worker"}),
     (q.CasesAt([("their-job", 1)]), READERS | {"worker"}),
     (q.Runs(), READERS),
+    (FindRuns(RunSearch(text="job")), READERS | {"worker"}),
+    (FindCaseKeys(CaseFilter(apps=frozenset(["theirs"])), RunSearch(text="job")), READERS | {"worker"}),
+    (BuildSearchIndex(0), READERS | {"worker"}),
+    *((each, READERS) for each in (PreviewOfBulk(RunSearch(text="job")), Bulks(), BulkOf("earlier"))),
     (q.ObjectionToChild(FORGED), AGENTS),
 ]
 ANSWER = {"step": 1, "command": "command"}
@@ -96,7 +105,10 @@ EVENTS = {
     "run.rollback-requested": ({}, {"operator", "worker"}),
     **{kind: ({"step": 1}, {"operator"}) for kind in ("step.check-requested", "case.claimed", "case.released")},
     "case.retried": ({"step": 1}, {"operator"}),
-    "case.commented": ({"step": 1, "note": "n"}, {"operator"}),
+    **{kind: ({"step": 1, "note": "n"}, {"operator"}) for kind in ("case.commented", "case.reopened")},
+    "bulk.listed": ({"runs": ["their-job"]}, {"operator"}),
+    "bulk.requested": ({"runs": 1}, {"operator"}),
+    "bulk.advanced": ({"lists": 1}, NOTHING),
     "case.resolved": ({"step": 1, "note": "n", "outcome": "waived"}, {"operator"}),
     **{kind: ({}, NOTHING) for kind in ("import.started", "import.finished", "event.unreadable", "made.up")},
     "run.expired": ({"deadline": "lease"}, NOTHING),
@@ -127,11 +139,18 @@ def exchange(address):
             return response.json()[part][0]
 
         send("theirs-agent", "events", cloud_event("run.started", "their-live-job", owner="o", app="theirs", lease=600))
+        for kind in ("bulk.listed", "bulk.requested"):
+            send("operator", "events", event_by("operator", kind, SUBJECT_PREFIX + "earlier"))
+        until(lambda: is_relayed(address))
         yield send
 
 
+def is_relayed(address):
+    return any(SUBJECT_PREFIX.encode() in row[3] for row in SERVED[address].queries.rows_of("their-job"))
+
+
 def event_by(token, kind, run_id):
-    is_an_act = kind.startswith("case.") or kind.endswith("requested")
+    is_an_act = kind.startswith(("case.", "bulk.")) or kind.endswith("requested")
     return cloud_event(kind, run_id, **EVENTS[kind][0], **({"by": token} if is_an_act else {}))
 
 
@@ -153,9 +172,8 @@ def test_each_question_is_answered_for_its_roles_alone(exchange):
 
 def test_each_event_is_appended_for_its_roles_alone(exchange, address):
     for kind, (_, roles) in EVENTS.items():
-        sent = {
-            role: event_by(role, kind, "their-live-job" if kind == "child.joined" else "their-job") for role in ROLES
-        }
+        subject = {"child": "their-live-job", "bulk": SUBJECT_PREFIX + "new"}.get(kind.partition(".")[0], "their-job")
+        sent = {role: event_by(role, kind, subject) for role in ROLES}
         faults = {role: exchange(role, "events", event).get("fault") for role, event in sent.items()}
         assert faults == {role: None if role in roles else "denied" for role in ROLES}, kind
         log = b"".join(row[3] for row in stored(address)).decode()
@@ -175,7 +193,8 @@ def test_an_apps_token_can_neither_read_nor_write_another_apps_runs(role, exchan
     for kind in EVENTS:
         for run_id in ("their-job", "their-live-job"):
             answer = exchange(token, "events", event_by(token, kind, run_id))
-            assert answer.get("fault") == "denied" or answer["answer"] == ["the run has not started", None, False]
+            refusals = ("denied", "invalid") if kind.startswith("bulk.") else ("denied",)
+            assert answer.get("fault") in refusals or answer["answer"] == ["the run has not started", None, False]
     if role in AGENTS:
         taken = exchange(token, "events", cloud_event("run.started", "their-job", owner="o", app="ours"))
         assert taken == {"answer": ["the run id is already used", None, False]}

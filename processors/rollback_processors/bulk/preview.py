@@ -32,7 +32,7 @@ def preview_of_bulk(wanted: RunSearch, queries: Queries, ask: Ask, apps: Apps) -
     found, left_out = _choose(wanted, ask)
     ids = {run.run_id for run in found}
     # A child goes with its parent, in its turn.
-    roots = [run.run_id for run in found if run.parent is None or ids.isdisjoint(parents_of(queries, run.run_id))]
+    roots = [run.run_id for run in found if ids.isdisjoint(parents_of(queries, run.run_id))]
     trees = [tree_of(queries.state(run_id), queries.state) for run_id in roots]
     # A run can name a parent that does not have it as a child.
     strays = ids.difference(run.id for tree in trees for run in tree.runs())

@@ -117,7 +117,7 @@ def _lines_in(report: Report, rewind: str | None, since: datetime) -> Iterator[t
     """Each with its occasion, since a report repeats what the one before it said."""
     if report.failure is None:
         return
-    traceparent = getattr(report, "traceparent", None)
+    traceparent = report.traceparent
     subject = Subject(report.run_id, report.app, report.failure, report.part, report.parent, traceparent)
     verdict_times = [time for step in report.steps if (time := _last_verdict_at(step)) is not None]
     if min(verdict_times, default=since) >= since:

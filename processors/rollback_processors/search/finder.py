@@ -10,11 +10,13 @@ from rollback_processors.search.index import SearchIndex
 from rollback_processors.search.lineage import Lineage
 from rollback_processors.search.terms import query_for
 from rollback_processors.storage import Queries
+from rollback_processors.storage.bulk_rows import runs_reached_by
 from rollback_processors.storage.case_search import case_keys
 from rollback_processors.storage.conditions import Apps
 from rollback_processors.storage.pages import ListedRun, RunPages, count_steps
 from rollback_processors.storage.search_file import Entry, SearchFile, first_place_at, last_place_at
 from rollback_schemas.base import utc
+from rollback_schemas.bulk import SUBJECT_PREFIX
 from rollback_schemas.errors import InvalidInput
 from rollback_schemas.limits import step_id
 from rollback_schemas.listings import CaseFilter, CaseKey, Showing
@@ -73,12 +75,14 @@ class Finder:
     def _cases_that_fit(
         self, file: SearchFile, wanted: CaseFilter, narrowed: RunSearch, among: list[str] | None, after: CaseKey | None
     ) -> Iterator[CaseKey]:
-        needle = _needle(narrowed)
+        needle, in_bulk = self._meaning_of(narrowed.text)
         while keys := case_keys(self._queries, wanted, _CASES_AT_ONCE, after, narrowed, among):
             entries = {entry.run_id: entry for _, entry in file.of_runs({key[1] for key in keys})}
             for key in keys:
                 entry = entries.get(key[1])
-                if entry is not None and _holds(entry, narrowed, needle, fold(step_id(key[1], key[2]))):
+                if entry is None or (in_bulk and entry.run_id not in in_bulk):
+                    continue
+                if _holds(entry, narrowed, needle, fold(step_id(key[1], key[2]))):
                     yield key
             after = keys[-1]
 
@@ -87,21 +91,33 @@ class Finder:
             apps = frozenset([wanted.app]) if apps is None else apps & {wanted.app}
         if apps is not None and not apps:
             return
-        needle = _needle(wanted)
+        needle, in_bulk = self._meaning_of(wanted.text)
         since, until = wanted.since or 0, inf if wanted.until is None else wanted.until
         query, highest = query_for(wanted.labels, needle, wanted.status, apps), last_place_at(until)
         last = None
         for place, entry in file.of_runs([] if after is None else [after]):
             last, highest = entry, min(highest, last_place_at(entry.started_at) if self._is_copy else place - 1)
+        candidates: Iterator[Entry]
+        if in_bulk:
+            candidates = (entry for place, entry in sorted(file.of_runs(in_bulk), reverse=True) if place <= highest)
+        else:
+            candidates = _candidates(file, query, first_place_at(since), highest)
         fitting = (
             entry
-            for entry in _candidates(file, query, first_place_at(since), highest)
+            for entry in candidates
             if since <= entry.started_at < until
             and wanted.status in (None, entry.status)
             and (apps is None or entry.app in apps)
             and _holds(entry, wanted, needle, entry.step_ids)
         )
         yield from _as_every_copy_orders_them(fitting, last) if self._is_copy else fitting
+
+    def _meaning_of(self, text: str | None) -> tuple[str | None, set[str]]:
+        """The text to look for, or else the runs of the bulk rollback whose id it is."""
+        if text is None:
+            return None, set()
+        in_bulk = runs_reached_by(self._queries, SUBJECT_PREFIX + fold(text))
+        return None if in_bulk else fold(text), in_bulk
 
     def _summary(self, run: ListedRun, lineage: Lineage, apps: Apps) -> RunSummary:
         origin = lineage.origin(run.run_id)
@@ -118,10 +134,6 @@ class Finder:
             labels=lineage.inheritance(origin).labels,
             parent=parent if is_shown else None,
         )
-
-
-def _needle(wanted: RunSearch) -> str | None:
-    return None if wanted.text is None else fold(wanted.text)
 
 
 def _holds(entry: Entry, wanted: RunSearch, needle: str | None, step_ids: str) -> bool:

@@ -52,6 +52,15 @@ def members(queries: Queries, subject: str) -> list[Member]:
     return [Member(run_id, app, status and RunStatus(status)) for run_id, app, status in rows]
 
 
+def runs_reached_by(queries: Queries, subject: str) -> set[str]:
+    """Its runs and their descendants. There are none if there is no such bulk rollback."""
+    query = """WITH RECURSIVE reached (run_id) AS (
+            SELECT member FROM bulk_runs WHERE run_id = ?
+            UNION SELECT runs.run_id FROM reached CROSS JOIN runs ON parent = reached.run_id
+        ) SELECT run_id FROM reached"""
+    return {run_id for (run_id,) in queries.select(query, subject)}
+
+
 def listed_ancestor(queries: Queries, run_id: str) -> str | None:
     """The nearest of the run and its ancestors that a bulk rollback has been requested for."""
     query = f"""WITH RECURSIVE above (run_id, depth) AS (

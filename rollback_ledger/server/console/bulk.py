@@ -51,7 +51,7 @@ def preview(request: Request, session: Visitor, services: Shared) -> Response:
         "remarks": list(bulk_words.remarks(found)),
         "counted": bulk_words.counted,
         "query": request.url.query,
-        "selection": urlsafe_b64encode(zlib.compress(_SELECTION.dump_json((asked.in_words, found.run_ids)))).decode(),
+        "selection": packed(asked.in_words, found.run_ids),
     }
     return render_page(request, session, services, "bulk_preview.html", **values)
 
@@ -77,6 +77,10 @@ def progress(request: Request, session: Visitor, services: Shared, id: str) -> R
     return render_page(
         request, session, services, "bulk.html", bulk=answer(BulkOf(id), services, session.view), **values
     )
+
+
+def packed(filter_in_words: str, run_ids: list[str]) -> str:
+    return urlsafe_b64encode(zlib.compress(_SELECTION.dump_json((filter_in_words, run_ids)))).decode()
 
 
 def _link_to(bulk_id: str) -> str:

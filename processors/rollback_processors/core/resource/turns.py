@@ -33,7 +33,8 @@ def obstruction(
         waits += [found] if found else []
     if step.result_came_late and undone_since:
         return Obstruction(UndoOutcome.CONFLICT, LATE_RESULT, ours)
-    if any(step.method is Method.SNAPSHOT or may_be_opposites(older, step) for older in undone_since):
+    # A reopened step's undo may put back any state, and nothing else kept the older steps from going first.
+    if any(step.was_reopened or step.method is Method.SNAPSHOT or may_be_opposites(old, step) for old in undone_since):
         reason = "An older step on the same resource has been undone since, and this undo might bring its change back."
         return Obstruction(UndoOutcome.CONFLICT, reason, ours)
     return max(waits, key=lambda wait: wait.by.turn, default=None)
@@ -76,8 +77,8 @@ def _between(ours: Use, step: StepState, other: Use, is_apart: bool) -> Obstruct
     if other.stage == Stage.HOLDING and not same_run and other.turn >= ours.turn:
         return wait(f"Step {other.id} is using the same resource.")
     if other.turn < ours.turn:
-        # It may have looked before our result reopened us.
-        is_racing = step.result_came_late and other.stage == Stage.UNDOING and not same_run
+        # It may have looked before our result, or a person, reopened us.
+        is_racing = (step.result_came_late or step.was_reopened) and other.stage == Stage.UNDOING and not same_run
         return wait(f"Step {other.id} is being undone on the same resource.") if is_racing else None
     is_unfinished = other.stage == Stage.STANDING or other.stage in ROLLING_BACK
     if other.turn == ours.turn:

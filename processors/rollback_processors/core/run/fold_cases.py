@@ -117,8 +117,7 @@ def reopened(run: RunState, data: events.CaseReopened, event: Event, at: float) 
         raise Refused("the case is open")
     if step.status not in ANSWERED:
         raise Refused(f"only a compensated or waived case can be reopened, and its step is {step.status}")
-    # Others may have gone on without it, as they do without a result that comes late.
-    step = replace(_noted(step, data, event), was_reopened=True, result_came_late=True)
+    step = replace(_noted(step, data, event), was_reopened=True)
     return opened(run, step, case.reason, case.detail, event.time.timestamp(), by=data.by)
 
 
