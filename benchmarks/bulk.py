@@ -1,19 +1,14 @@
 """`make bench-bulk`: one bulk rollback of runs that share resources, beside the standard run."""
 
 import asyncio
-import logging
-import os
-import shutil
 import statistics
-import tempfile
 import uuid
-from pathlib import Path
 from time import perf_counter
 
 from benchmarks import servers
 from benchmarks.standard import measure_ledger
 from rollback_ledger import Catalog, Ledger, Step
-from rollback_ledger.bulk import request_bulk
+from rollback_ledger.bulk.requesting import request_bulk
 from rollback_ledger.cli.common import connect
 from rollback_schemas.bulk import BulkOf, PreviewOfBulk
 from rollback_schemas.searches import RunSearch
@@ -65,24 +60,11 @@ def measure(log: str, url: str) -> None:
     ]
     standard, preview, seconds = map(statistics.median, zip(*rounds, strict=True))
     print(
-        f"{log}: {RUNS:,} runs over {RESOURCES} resources in {seconds:.1f} s, {RUNS / seconds:.0f} runs/s. "
+        f"{log} {RUNS:,} runs over {RESOURCES} resources in {seconds:.1f} s, {RUNS / seconds:.0f} runs/s. "
         f"The standard run: {standard:.0f} runs/s. Ratio {RUNS / seconds / standard:.2f}. Preview {preview:.1f} s.",
         flush=True,
     )
 
 
-def main() -> None:
-    logging.basicConfig(level=logging.ERROR)
-    with tempfile.TemporaryDirectory(prefix=".bench-", dir=".") as name:  # Not /tmp, which is often in memory.
-        folder = Path(name).absolute()
-        os.environ["XDG_STATE_HOME"] = os.environ["ROLLBACK_LEDGER_SITE"] = str(folder / "state")
-        measure("SQLite", f"sqlite:///{folder}/ledger.db")
-        if shutil.which("java") and shutil.which("mvn"):
-            with servers.kafka(folder) as url:
-                measure("Kafka", url)
-        else:
-            print("Kafka was not measured: install Java and Maven.")
-
-
 if __name__ == "__main__":
-    main()
+    servers.on_both_logs(measure)

@@ -1,12 +1,7 @@
 """`make bench-crowds`: rollbacks that go side by side, queue on one resource, or wait out an outage."""
 
-import logging
-import os
-import shutil
-import tempfile
 from collections import Counter
 from collections.abc import Callable
-from pathlib import Path
 from time import monotonic
 
 from benchmarks import servers
@@ -97,18 +92,5 @@ def measure(log: str, url: str) -> None:
     print(log, outage(url, "503", lambda: ConnectionError("503")), flush=True)
 
 
-def main() -> None:
-    logging.basicConfig(level=logging.ERROR)
-    with tempfile.TemporaryDirectory(prefix=".bench-", dir=".") as name:  # Not /tmp, which is often in memory.
-        folder = Path(name).absolute()
-        os.environ["XDG_STATE_HOME"] = os.environ["ROLLBACK_LEDGER_SITE"] = str(folder / "state")
-        measure("SQLite:", f"sqlite:///{folder}/ledger.db")
-        if shutil.which("java") and shutil.which("mvn"):
-            with servers.kafka(folder) as url:
-                measure("Kafka:", url)
-        else:
-            print("Kafka was not measured: install Java and Maven.")
-
-
 if __name__ == "__main__":
-    main()
+    servers.on_both_logs(measure)

@@ -1,12 +1,13 @@
 """Throwaway servers on loopback, for one measurement each."""
 
+import logging
 import os
 import shutil
 import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -60,6 +61,20 @@ def kafka(folder: Path) -> Iterator[str]:
                 processor.terminate()
     finally:
         broker.stop()
+
+
+def on_both_logs(measure: Callable[[str, str], None]) -> None:
+    """`measure` gets a heading and an empty ledger's URL."""
+    logging.basicConfig(level=logging.ERROR)
+    with tempfile.TemporaryDirectory(prefix=".bench-", dir=".") as name:  # Not /tmp, which is often in memory.
+        folder = Path(name).absolute()
+        os.environ["XDG_STATE_HOME"] = os.environ["ROLLBACK_LEDGER_SITE"] = str(folder / "state")
+        measure("SQLite:", f"sqlite:///{folder}/ledger.db")
+        if shutil.which("java") and shutil.which("mvn"):
+            with kafka(folder) as url:
+                measure("Kafka:", url)
+        else:
+            print("Kafka was not measured: install Java and Maven.")
 
 
 class LedgerServer(NamedTuple):

@@ -196,7 +196,9 @@ class Ledger:
         until: str | date | timedelta | None,
         status: str | None = None,
     ) -> RunSearch:
-        from rollback_ledger.searching import read_search  # Most agents never search, and need not import dateutil.
+        from rollback_ledger.searching.asking import (
+            read_search,  # Most agents never search, and need not import dateutil.
+        )
 
         now = self._runtime.session.author.clock.now()
         asked = read_search(labels=labels, search=search, since=since, until=until, status=status, now=now)

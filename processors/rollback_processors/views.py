@@ -15,6 +15,7 @@ from rollback_schemas.envelope import Event
 from rollback_schemas.limits import step_id
 from rollback_schemas.questions import Need
 from rollback_schemas.reports import Evidence, Report, StepReport
+from rollback_schemas.traces import valid_traceparent
 from rollback_schemas.vocabulary import (
     WHOLE_RUN,
     CaseReason,
@@ -138,7 +139,7 @@ def command_of(run: RunState, step: StepState, command: OpenCommand) -> Command:
         final=command.order.final,
         secrets=run.has_secrets,
         timeout=step.terms.timeout,
-        traceparent=step.trail[0].traceparent or run.agent.traceparent,
+        traceparent=valid_traceparent(step.trail[0].traceparent) or run.agent.traceparent,
     )
 
 

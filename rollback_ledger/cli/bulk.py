@@ -12,7 +12,7 @@ import typer
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
-from rollback_ledger.bulk_words import counted, headline, remarks, tally
+from rollback_ledger.bulk.words import counted, headline, remarks, tally
 from rollback_ledger.cli.common import Exit, Json, Url, complain, connect, local_time, print_json, print_table, say
 from rollback_schemas.base import utc
 from rollback_schemas.bulk import BulkOf, BulkPreview, BulkRollback, Bulks, PreviewOfBulk
@@ -22,7 +22,7 @@ from rollback_schemas.vocabulary import RunStatus
 
 if TYPE_CHECKING:
     from rollback_ledger.client import Client
-    from rollback_ledger.searching import Asked
+    from rollback_ledger.searching.asking import Asked
 
 commands = typer.Typer()
 
@@ -45,9 +45,10 @@ class Consent(NamedTuple):
 def roll_back_many(
     url: str | None, asked: "Asked", consent: Consent, reason: str, patience: float | None, as_json: bool
 ) -> None:
-    from rollback_ledger.bulk import check_reason, request_bulk
+    from rollback_ledger.bulk.requesting import request_bulk
+    from rollback_ledger.casework import check_note
 
-    check_reason(reason)
+    check_note(reason, "reason")
     previewed_at = time.time()
     # Not as a processor, which would act on the ledger before anyone has agreed.
     with connect(url) as client:

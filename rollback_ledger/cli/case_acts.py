@@ -157,7 +157,7 @@ def reopen(
 
 def _act(word: str, case_ids: list[str] | None, filters: Filters, note: str, manner: _Manner) -> None:
     from rollback_ledger.casework import Act, opening, request_for
-    from rollback_ledger.many_cases import cases_by_id
+    from rollback_ledger.casework.many import cases_by_id
 
     if bool(case_ids) != filters.is_empty:
         raise InvalidInput("Give either the ids of cases or filters, such as --action NAME. `--status open` takes all.")
@@ -179,7 +179,7 @@ def _act(word: str, case_ids: list[str] | None, filters: Filters, note: str, man
 
 
 def _fitting(client: "Client", act: "Act", filters: Filters) -> list[Case]:
-    from rollback_ledger.many_cases import MAX_CASES_AT_ONCE
+    from rollback_ledger.casework.many import MAX_CASES_AT_ONCE
 
     cases = filters.cases(client, MAX_CASES_AT_ONCE + 1, Showing.CLOSED if act == "reopen" else Showing.OPEN)
     if len(cases) > MAX_CASES_AT_ONCE:
@@ -189,7 +189,7 @@ def _fitting(client: "Client", act: "Act", filters: Filters) -> list[Case]:
 
 
 def _preview(act: "Act", cases: list[Case], manner: _Manner) -> None:
-    from rollback_ledger.many_cases import count_of
+    from rollback_ledger.casework.many import count_of
 
     if manner.as_json:
         print_json(cases)
@@ -200,7 +200,7 @@ def _preview(act: "Act", cases: list[Case], manner: _Manner) -> None:
 
 
 def _confirm(act: "Act", cases: list[Case], manner: _Manner) -> None:
-    from rollback_ledger.many_cases import count_of
+    from rollback_ledger.casework.many import count_of
 
     if manner.as_json:
         raise InvalidInput("With --json there is no question. Add --yes to act, or --dry-run to list the cases.")
@@ -212,7 +212,7 @@ def _confirm(act: "Act", cases: list[Case], manner: _Manner) -> None:
 
 def _act_on_one(client: "Client", act: "Act", case_id: str, note: str, manner: _Manner) -> None:
     from rollback_ledger.casework import Casework
-    from rollback_ledger.closing_reads import once_read_again, warning_for
+    from rollback_ledger.casework.closing_reads import once_read_again, warning_for
 
     case = Casework(client, _name(client, manner)).act(act, case_id, note, force=manner.force)
     if act == "resolve":
@@ -226,8 +226,8 @@ def _act_on_one(client: "Client", act: "Act", case_id: str, note: str, manner: _
 
 
 def _act_on_many(client: "Client", act: "Act", seen: dict[str, str | None], note: str, manner: _Manner) -> None:
-    from rollback_ledger.closing_reads import with_closing_reads
-    from rollback_ledger.many_cases import Result, act_on_many, count_of, summary_of
+    from rollback_ledger.casework.closing_reads import with_closing_reads
+    from rollback_ledger.casework.many import Result, act_on_many, count_of, summary_of
 
     results = act_on_many(client, _name(client, manner), act, seen, note, force=manner.force)
     if act == "resolve":

@@ -39,7 +39,7 @@ class Filters(NamedTuple):
 
     def cases(self, client: "Client", limit: int | None, default: Showing = Showing.OPEN) -> list[Case]:
         """It says on standard error how the times were read."""
-        from rollback_ledger.searching import read_search
+        from rollback_ledger.searching.asking import read_search
 
         names = {"--app": self.app, "--action": self.action, "--run": self.run, "--claimed-by": self.claimed_by}
         for option, name in names.items():

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
+from rollback_ledger.casework.retries import Retry, retry_of
 from rollback_ledger.cli.common import print_table
-from rollback_ledger.retries import Retry, retry_of
 from rollback_schemas.cases import Case
 from rollback_schemas.vocabulary import CaseOutcome
 

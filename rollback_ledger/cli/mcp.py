@@ -33,7 +33,7 @@ def mcp_proxy(
 
     from rollback_ledger.integrations.mcp import proxy, wire
     from rollback_ledger.ledger import Ledger
-    from rollback_ledger.searching import read_search
+    from rollback_ledger.searching.asking import read_search
     from rollback_ledger.tools import load_policy
     from rollback_producers.clock import to_seconds
 

@@ -51,7 +51,7 @@ def rollback(
 
     A worker for each app does the undoing.
     """
-    from rollback_ledger.searching import read_search
+    from rollback_ledger.searching.asking import read_search
 
     patience = timeout if wait else None
     asked = read_search(labels=label, search=search, since=since, until=until, status=status, app=app)

@@ -24,7 +24,7 @@ def runs(
     as_json: Json = False,
 ) -> None:
     """List runs, newest first. With several filters, those that fit them all."""
-    from rollback_ledger.searching import read_search
+    from rollback_ledger.searching.asking import read_search
 
     asked = read_search(labels=label, search=search, since=since, until=until, status=status, app=app)
     if asked.reading:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from pydantic import ConfigDict
 
-from rollback_ledger.bulk import check_selection, request_bulk
+from rollback_ledger.bulk.requesting import check_selection, request_bulk
 from rollback_ledger.server.ledger_view import LedgerView
 from rollback_ledger.server.listings import Narrowing
 from rollback_ledger.server.services import Services

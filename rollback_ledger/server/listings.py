@@ -9,7 +9,7 @@ from typing import Annotated, Literal, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, SerializerFunctionWrapHandler, TypeAdapter, model_serializer
 from pydantic_core import to_json
 
-from rollback_ledger.searching import Asked, read_search
+from rollback_ledger.searching.asking import Asked, read_search
 from rollback_ledger.server.histories import Histories
 from rollback_processors.search.finder import Finder
 from rollback_processors.storage import Queries

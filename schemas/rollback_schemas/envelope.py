@@ -12,7 +12,6 @@ from rollback_schemas.commands import Command
 from rollback_schemas.errors import InvalidInput, LimitExceeded
 from rollback_schemas.events import LEDGER_EVENTS, EventUnreadable, UndoReported
 from rollback_schemas.limits import MAX_EVENT_BYTES, MAX_NESTING, check_name
-from rollback_schemas.traces import Traceparent
 
 SCHEMA_VERSION = 2
 CONTENT_TYPE = "application/cloudevents+json"
@@ -42,7 +41,7 @@ class Event(Model):
     time: Time
     schemaversion: int = Field(default=1, ge=1)
     causationid: Name | None = Field(default=None, description="On decisions only: the event that it must follow.")
-    traceparent: Traceparent = Field(default=None, description="W3C Trace Context. A malformed one is ignored.")
+    traceparent: Any = Field(default=None, description="W3C Trace Context. A malformed one is kept, and links nothing.")
     data: SerializeAsAny[Payload]
 
 

@@ -25,6 +25,8 @@ def check_name(value: object, what: str) -> str:
         raise InvalidInput(f"The {what} must be a string, not {type(value).__name__}.")
     if not 0 < len(value) <= MAX_NAME_LENGTH:
         raise InvalidInput(f"The {what} must have 1 to {MAX_NAME_LENGTH} characters, not {len(value)}.")
+    if not value.isascii() and any("\ud800" <= character <= "\udfff" for character in value):
+        raise InvalidInput(f"The {what} {value!r} holds bytes that are not text. Use a UTF-8 locale, and valid text.")
     if not value.isprintable() or value != value.strip():
         raise InvalidInput(f"The {what} {value!r} has a control character or surrounding space. Remove it.")
     return value

@@ -129,6 +129,19 @@ def test_a_request_that_no_processor_has_seen_is_carried_out_by_the_next(sqlite_
     assert app.values == {"red": 0}
 
 
+def test_a_new_processor_goes_on_where_a_killed_one_stopped_on_kafka(kafka, kafka_url, app):
+    runs = 5 * RUNS_PER_LIST
+    with Ledger(app.catalog, kafka_url) as ledger:
+        for number in range(runs):
+            app.run(ledger, f"job-{number}", **({} if number % 50 else {"red": number + 1}))
+        bulk = request(ledger, [f"job-{number}" for number in range(runs)])
+        until(lambda: ledger.report("job-0").failure)
+        kafka.stop_processors()
+        kafka.start_processor()
+        assert settled(ledger, bulk).rolled_back == runs
+    assert app.values == {"red": 0}
+
+
 def test_a_worker_that_comes_after_the_deadline_still_undoes_them_in_order(sqlite_url):
     impatient = Quotas(confirm_within=0.2)
     with Ledger(impatient.catalog, sqlite_url, worker=False) as ledger:

@@ -6,8 +6,8 @@ import pytest
 
 from rollback_ledger import Catalog, InvalidInput, Ledger, LedgerUnavailable
 from rollback_ledger.casework import Act, find_case, opening
+from rollback_ledger.casework.many import MAX_CASES_AT_ONCE, act_on_many
 from rollback_ledger.cli.common import connect
-from rollback_ledger.many_cases import MAX_CASES_AT_ONCE, act_on_many
 from tests.support.helpdesk import outcome
 from tests.support.queue import STUCK, open_desk
 

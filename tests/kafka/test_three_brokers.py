@@ -81,7 +81,8 @@ def test_a_leader_killed_under_load_loses_nothing_and_is_told_once(brokers, spaw
     assert outcomes == {("reversed", "reversed", "needs_human/irreversible"): len(failed)}
     assert (sorted(app.lines), app.policies) == (sorted(completed), set())
 
-    warnings = [record.getMessage() for record in caplog.records if record.levelno >= logging.WARNING]
+    about_the_log = [record for record in caplog.records if not hasattr(record, "ledger_event")]
+    warnings = [record.getMessage() for record in about_the_log if record.levelno >= logging.WARNING]
     told = f"Cannot connect to the Kafka broker {leader.address}"
     assert [told in warning for warning in warnings] == [True], warnings
     assert (processor.poll(), log.read_text().count(told)) == (None, 1)

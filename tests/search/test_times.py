@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from rollback_ledger import InvalidInput
-from rollback_ledger.searching import read_search
+from rollback_ledger.searching.asking import read_search
 
 NOW = datetime(2026, 12, 30, 12, tzinfo=UTC).timestamp()
 

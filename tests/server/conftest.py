@@ -5,6 +5,7 @@ import pytest
 
 from rollback_ledger.locations import locate
 from rollback_ledger.server import serving
+from tests.support.browser import chromium, visit  # noqa: F401
 from tests.support.http import PEOPLE, secret_of, tokens_for
 from tests.support.waiting import PATIENCE
 

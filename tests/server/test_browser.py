@@ -1,58 +1,12 @@
 """The console in a real Chromium."""
 
-import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from rollback_ledger import Ledger
 from tests.support.helpdesk import Helpdesk, failing, outcome
-from tests.support.http import HttpRun, ok, secret_of, shipped_box
+from tests.support.http import HttpRun, ok, shipped_box
 from tests.support.notes import Notes
 from tests.support.scenes import conflict, never_seen
-from tests.support.tools import require
-from tests.support.waiting import PATIENCE
-
-OFFLINE = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-domain-reliability",
-    "--disable-sync",
-    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-    "--no-pings",
-    "--no-proxy-server",
-]
-
-expect.set_options(timeout=PATIENCE * 1000)
-
-
-@pytest.fixture(scope="module")
-def chromium():
-    path = require("chromium", "install Debian's chromium package")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=OFFLINE)
-
-
-@pytest.fixture
-def visit(chromium):
-    """Signs in. Afterwards it checks that no script failed, and that nothing was blocked or asked of another host."""
-    pages, problems = [], []
-
-    def open_page(server, path="/", **options):
-        page = chromium.new_page(base_url=server.address, **options)
-        pages.append(page)
-        page.set_default_timeout(PATIENCE * 1000)
-        page.on("pageerror", lambda error: problems.append(error))
-        page.on("console", lambda message: "Security Policy" in message.text and problems.append(message.text))
-        page.on("request", lambda request: request.url.startswith(server.address) or problems.append(request.url))
-        page.goto(path)
-        page.get_by_label("Token").fill(secret_of("dana"))
-        page.get_by_role("button", name="Sign in").click()
-        expect(page.locator("#pulse")).to_be_visible()
-        return page
-
-    yield open_page
-    for page in pages:
-        page.close()
-    assert problems == []
 
 
 def test_a_shipped_box_goes_from_open_to_compensated_and_its_run_to_resolved(either_server, visit):

@@ -1,12 +1,13 @@
-"""Bulk rollbacks through the API and the console's forms."""
+"""Bulk rollbacks through the API and the console."""
 
 import html
 import re
 
 import pytest
+from playwright.sync_api import expect
 
 from rollback_ledger import Ledger, Refusal, UnknownRun
-from rollback_ledger.bulk import request_bulk
+from rollback_ledger.bulk.requesting import request_bulk
 from rollback_ledger.cli.common import connect
 from rollback_producers.errors import AccessDenied
 from rollback_schemas.bulk import BulkOf, Bulks
@@ -97,3 +98,39 @@ def test_the_consoles_form_carries_the_set_that_was_shown_and_needs_a_reason(ser
     assert app.values == {"red": 0, "blue": 1}
     assert "a bad release" in browser.get("/bulk").text
     assert "needs a filter" in browser.get("/bulk/preview").text
+
+
+def test_an_incident_from_the_list_of_runs_to_an_empty_queue_in_a_browser(either_server, visit):
+    server, app = either_server, Quotas()
+    with Ledger(app.catalog, server.url) as ledger:
+        for number in range(1, 4):
+            with ledger.run(f"bad-{number}", labels={"version": "7"}):
+                app.set_quota("red", number)
+                app.set_quota(f"own-{number}", 1)
+                app.announce("red")
+        app.run(ledger, "fix", GOOD, **{"own-1": 2})
+
+        page = visit(server, "/run?id=bad-1")
+        page.get_by_text("Roll this run back…").click()
+        expect(page.locator("#rollback .preview")).to_contain_text("It will not be undone. Step fix:1 has since used")
+        expect(page.locator("#rollback .preview")).not_to_contain_text("Reverse it")
+
+        page.goto("/runs?label=version%3D7&since=2h")
+        page.get_by_role("link", name="Roll these back…").click()
+        expect(page.locator("#outlook dd")).to_have_text(["5", "3", "1", "0"])
+        app.run(ledger, "after-the-preview", blue=1)
+        page.get_by_label("Reason").fill("  ")
+        page.get_by_role("button", name="Roll back 3 runs").click()
+        expect(page.get_by_text("Give a reason.")).to_be_visible()
+        page.get_by_label("Reason").fill("Version 7 is bad")
+        page.get_by_role("button", name="Roll back 3 runs").dblclick()
+        expect(page.get_by_text("3 of 3 runs settled")).to_be_visible()
+        assert len(ok(server.dana.get("/bulk-rollbacks"))) == 1
+        assert {team: quota for team, quota in app.values.items() if quota} == {"own-1": 2, "blue": 1}
+
+        page.goto(page.get_by_role("link", name="Its open cases").get_attribute("href"))
+        page.get_by_role("link", name="Select all").click()
+        page.get_by_label("Note").fill("The teams know.")
+        page.get_by_role("button", name="Waive 4").click()
+        expect(page.get_by_role("heading", level=1)).to_have_text("Waived 4 of 4 cases.")
+        assert [bulk["status"] for bulk in ok(server.dana.get("/bulk-rollbacks"))] == ["resolved"]

@@ -12,12 +12,9 @@ from rollback_ledger import Catalog, Ledger
 from rollback_ledger.server import listings
 from rollback_processors.storage.search_file import SearchFile
 from rollback_producers.errors import AccessDenied
-from tests.server.test_browser import chromium, visit  # noqa: F401
 from tests.support.helpdesk import Helpdesk, failing, outcome
 from tests.support.http import PEOPLE, cloud_event, ok, secret_of, sign_in, tokens_for
 from tests.support.waiting import until
-
-# ruff: noqa: F811
 
 
 def record(url, count=3, app="helpdesk"):

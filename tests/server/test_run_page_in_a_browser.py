@@ -8,14 +8,11 @@ from playwright.sync_api import expect
 
 from rollback_ledger import Catalog, Ledger
 from rollback_ledger.connectors.files import FileActions
-from tests.server.test_browser import chromium, visit  # noqa: F401
 from tests.support.helpdesk import Helpdesk, failing, outcome
 from tests.support.http import HttpRun, ok, secret_of
 from tests.support.notes import Notes
 from tests.support.systems import Roles
 from tests.support.waiting import PATIENCE
-
-# ruff: noqa: F811
 
 PHONE = {"viewport": {"width": 375, "height": 740}}
 

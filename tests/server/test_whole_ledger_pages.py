@@ -12,7 +12,6 @@ from rollback_ledger.server.api.openapi import openapi_of
 from rollback_ledger.server.app import create_app
 from rollback_schemas.vocabulary import StepStatus
 from tests.maintenance.test_unreadable_rows import spoil
-from tests.server.test_browser import chromium, visit  # noqa: F401
 from tests.support.damage import DAMAGE
 from tests.support.helpdesk import Helpdesk, failing, outcome
 from tests.support.http import HttpRun, ok, shipped_box
@@ -64,7 +63,7 @@ def steps_of_every_kind(server, app, ledger):
     until(lambda: ok(server.dana.get("/runs/waiting"))["steps"][0]["status"] == "reversing")
 
 
-def test_every_row_column_and_tile_of_the_overview_adds_up(either_server, visit, monkeypatch):  # noqa: F811
+def test_every_row_column_and_tile_of_the_overview_adds_up(either_server, visit, monkeypatch):
     monkeypatch.setattr(overview, "_ACTIONS_SHOWN", 4)
     server, app = either_server, Helpdesk(settle=0)
     with Ledger(app.catalog, server.url) as ledger:
@@ -89,7 +88,7 @@ def test_every_row_column_and_tile_of_the_overview_adds_up(either_server, visit,
     expect(page.get_by_role("heading", name="Runs")).to_contain_text(f"{len(runs)} in all")
 
 
-def test_a_case_about_a_runs_record_is_counted_once(server, visit):  # noqa: F811
+def test_a_case_about_a_runs_record_is_counted_once(server, visit):
     shipped_box(server, "box")
     spoil("box", "run.failed", DAMAGE["junk"])
     until(lambda: server.dana.get("/cases/box:0").is_success)
@@ -100,7 +99,7 @@ def test_a_case_about_a_runs_record_is_counted_once(server, visit):  # noqa: F81
     assert whole["Need a person"] == len(ok(server.dana.get("/cases"))["items"])
 
 
-def test_the_audit_page_flags_a_probe_that_always_fails(server, visit):  # noqa: F811
+def test_the_audit_page_flags_a_probe_that_always_fails(server, visit):
     app = Helpdesk(settle=0, probe=lambda step: 1 / 0)
     with Ledger(app.catalog, server.url) as ledger:
         for run_id in "abc":
@@ -110,7 +109,7 @@ def test_the_audit_page_flags_a_probe_that_always_fails(server, visit):  # noqa:
     expect(visit(server, "/audit").get_by_role("article")).to_contain_text("3 of 3 steps could not be read")
 
 
-def test_the_api_page_has_an_index_and_each_routes_errors(server, visit):  # noqa: F811
+def test_the_api_page_has_an_index_and_each_routes_errors(server, visit):
     page = visit(server, viewport={"width": 375, "height": 700})
     page.goto("/reference")
     paths = ok(server.anonymous.get("/openapi.json"))["paths"]
@@ -155,7 +154,7 @@ def document():
     return openapi_of(create_app(None))
 
 
-def test_the_demos_report_needs_no_sideways_scrolling(chromium, tmp_path):  # noqa: F811
+def test_the_demos_report_needs_no_sideways_scrolling(chromium, tmp_path):
     cli("demo", "--runs", 3, "--seed", 1, "--html", "demo.html")
     page = chromium.new_page()
     page.goto((tmp_path / "demo.html").as_uri())

@@ -1,7 +1,5 @@
 """The queue in a real Chromium, while other people and the ledger change it."""
 
-# ruff: noqa: F811
-
 import threading
 from contextlib import closing
 
@@ -11,7 +9,6 @@ from playwright.sync_api import expect
 from rollback_ledger import Ledger
 from rollback_ledger.locations import locate
 from rollback_ledger.server import serving
-from tests.server.test_browser import chromium, visit  # noqa: F401
 from tests.support.helpdesk import Helpdesk, failing, outcome
 from tests.support.http import PEOPLE, ok, secret_of, shipped_box, tokens_for
 from tests.support.notes import Notes

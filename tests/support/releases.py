@@ -1,8 +1,8 @@
 """A bad release of an agent, over simulated quotas that its runs share."""
 
 from rollback_ledger import Catalog
-from rollback_ledger.bulk import request_bulk
-from rollback_ledger.searching import read_search
+from rollback_ledger.bulk.requesting import request_bulk
+from rollback_ledger.searching.asking import read_search
 from rollback_schemas.bulk import BulkOf, PreviewOfBulk
 from tests.support.waiting import until
 

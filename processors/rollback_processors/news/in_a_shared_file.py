@@ -12,6 +12,7 @@ from rollback_processors.news.in_changes import NEVER_NEWS, is_troubled, tell_of
 from rollback_processors.news.interest import Interest
 from rollback_processors.news.lines import logger
 from rollback_processors.storage import Queries, event_rows
+from rollback_processors.storage.lookups import last_position
 from rollback_schemas import events
 from rollback_schemas.setting_aside import read_row
 from rollback_schemas.vocabulary import RunStatus
@@ -114,11 +115,6 @@ class SharedFileNews:
             self._folded[run.id] = run
             if len(self._folded) > _RUNS_KEPT_FOLDED:
                 self._folded.popitem(last=False)
-
-
-def last_position(queries: Queries) -> int:
-    with queries.database.reading() as connection:
-        return event_rows.last_position(connection)
 
 
 def _type_of(body: bytes) -> str | None:

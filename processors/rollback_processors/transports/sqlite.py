@@ -4,10 +4,11 @@ import logging
 import threading
 from concurrent.futures import Future
 
-from rollback_processors.news.in_a_shared_file import SharedFileNews, last_position
+from rollback_processors.news.in_a_shared_file import SharedFileNews
 from rollback_processors.news.interest import Interest
 from rollback_processors.storage import Store
 from rollback_processors.storage.database import Database
+from rollback_processors.storage.lookups import last_position
 from rollback_processors.transports.embedded import FROZEN_SECONDS, GRACE_SECONDS, Committer, EmbeddedLog
 from rollback_producers.clock import Clock
 from rollback_producers.errors import LedgerUnavailable

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Depends, Query
 from pydantic import BaseModel, Field
 
 from rollback_ledger.casework import Act, Casework, find_case, opening
-from rollback_ledger.many_cases import MAX_CASES_AT_ONCE, CaseResult, Result, act_on_many
+from rollback_ledger.casework.many import MAX_CASES_AT_ONCE, CaseResult, Result, act_on_many
 from rollback_ledger.server.api.parameters import Body, CaughtUp, Operator, Reader, StepId, View
 from rollback_ledger.server.listings import CaseFilter, CasePage
 from rollback_ledger.server.services import Shared

@@ -9,7 +9,7 @@ from fastapi import APIRouter, Form, Request
 from pydantic import TypeAdapter
 from starlette.responses import Response
 
-from rollback_ledger import bulk_words
+from rollback_ledger.bulk import words as bulk_words
 from rollback_ledger.server.bulk_requests import BulkFilter, answer, begin_bulk
 from rollback_ledger.server.console.paging import filter_of, render_page
 from rollback_ledger.server.console.rendering import done

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Form, Request
 from starlette.responses import Response
 
 from rollback_ledger.casework import Act, Casework, find_case
-from rollback_ledger.closing_reads import once_read_again, warning_for
+from rollback_ledger.casework.closing_reads import once_read_again, warning_for
 from rollback_ledger.server.console import case_selections
 from rollback_ledger.server.console.rendering import case_link, done
 from rollback_ledger.server.console.visitors import FormOperator, FormText

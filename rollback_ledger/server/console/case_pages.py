@@ -7,7 +7,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request
 from starlette.responses import Response
 
-from rollback_ledger.retries import Retry, retry_of
+from rollback_ledger.casework.retries import Retry, retry_of
 from rollback_ledger.server.console.paging import PageNumber, entries_of, filter_of, render_page
 from rollback_ledger.server.console.step_views import StepView, step_view
 from rollback_ledger.server.console.visitors import Session, Visitor

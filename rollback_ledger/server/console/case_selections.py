@@ -8,8 +8,8 @@ from pydantic import TypeAdapter, ValidationError
 from starlette.responses import Response
 
 from rollback_ledger.casework import Act, opening
-from rollback_ledger.closing_reads import with_closing_reads
-from rollback_ledger.many_cases import MAX_CASES_AT_ONCE, Result, act_on_many, cases_by_id, check_count, summary_of
+from rollback_ledger.casework.closing_reads import with_closing_reads
+from rollback_ledger.casework.many import MAX_CASES_AT_ONCE, Result, act_on_many, cases_by_id, check_count, summary_of
 from rollback_ledger.server.console.paging import filter_of, render_page
 from rollback_ledger.server.console.visitors import FormOperator, FormText, Visitor
 from rollback_ledger.server.listings import CaseFilter

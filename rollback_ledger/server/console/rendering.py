@@ -14,8 +14,8 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, JSONResponse, RedirectResponse, Response
 
 from rollback_ledger.casework import opening
-from rollback_ledger.many_cases import count_of
-from rollback_ledger.retries import retry_of
+from rollback_ledger.casework.many import count_of
+from rollback_ledger.casework.retries import retry_of
 from rollback_ledger.server.console.form_keys import send_new_key
 from rollback_ledger.server.console.outline import tally
 from rollback_ledger.server.tokens import Role

@@ -4,6 +4,7 @@ from rollback_processors.core.run.state import NEVER, Agent, Refused, RunState, 
 from rollback_schemas import events
 from rollback_schemas.envelope import Event
 from rollback_schemas.handles import read_handle
+from rollback_schemas.traces import valid_traceparent
 from rollback_schemas.vocabulary import RunStatus, StepStatus
 
 _EXPIRIES = {
@@ -17,7 +18,7 @@ def started(run: RunState, data: events.RunStarted, event: Event, at: float) -> 
     if run.agent.owner or run.bulk is not None:
         raise Refused("the run id is already used")
     terms = data.lease, event.time.timestamp(), data.timeout or NEVER
-    agent = Agent(data.app, data.owner, *terms, labels=data.labels, traceparent=event.traceparent)
+    agent = Agent(data.app, data.owner, *terms, labels=data.labels, traceparent=valid_traceparent(event.traceparent))
     if data.parent is not None:
         run = replace(run, family=replace(run.family, parent=read_handle(data.parent)))
     return replace(run, phase=run.phase or RunStatus.RUNNING, agent=agent, heard_at=at)

@@ -4,7 +4,7 @@ const SENT = "sent with the last page";
 const fieldsIn = (root) => [...root.querySelectorAll("textarea")];
 
 // What the note is about is in its form's hidden fields. These ones only say how things stood.
-const PASSING = ["form_key", "seen", "holder"];
+const PASSING = ["form_key", "seen", "holder", "selection"];
 
 function keyOf(field) {
   const hidden = [...field.form.querySelectorAll("input[type=hidden]")].filter(({ name }) => !PASSING.includes(name));

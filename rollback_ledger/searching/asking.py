@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
-from rollback_ledger.times import When, Zone, read_time, read_zone, time_in_words
+from rollback_ledger.searching.times import When, Zone, read_time, read_zone, time_in_words
 from rollback_schemas.errors import InvalidInput
 from rollback_schemas.labels import check_labels
 from rollback_schemas.limits import check_name

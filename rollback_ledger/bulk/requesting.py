@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable
 
+from rollback_ledger.casework import check_note
 from rollback_ledger.client import Client
 from rollback_producers.errors import Refusal
 from rollback_producers.ports import Receipt
@@ -11,7 +12,7 @@ from rollback_schemas.bulk import SUBJECT_PREFIX, BulkOf, BulkRollback
 from rollback_schemas.errors import InvalidInput, LimitExceeded
 from rollback_schemas.events import BulkListed, BulkRequested
 from rollback_schemas.events.bulk import RUNS_PER_LIST
-from rollback_schemas.limits import MAX_RUNS_IN_BULK, MAX_TEXT_LENGTH, check_name, clip
+from rollback_schemas.limits import MAX_RUNS_IN_BULK, check_name, clip
 
 
 def check_selection(run_ids: Iterable[str]) -> list[str]:
@@ -23,17 +24,11 @@ def check_selection(run_ids: Iterable[str]) -> list[str]:
     return [check_name(run_id, "run id") for run_id in chosen]
 
 
-def check_reason(reason: str) -> str:
-    if len(reason) > MAX_TEXT_LENGTH:
-        raise LimitExceeded(f"The reason has {len(reason):,} characters, and the limit is {MAX_TEXT_LENGTH:,}.")
-    return clip(reason)
-
-
 def request_bulk(client: Client, run_ids: Iterable[str], *, by: str, reason: str, filter: str) -> BulkRollback:
     """Exactly these runs, which must exist. If this is cut short, either all are rolled back or none is."""
     chosen = check_selection(run_ids)
     request = BulkRequested(
-        by=check_name(by, "name"), reason=check_reason(reason), filter=clip(filter), runs=len(chosen)
+        by=check_name(by, "name"), reason=check_note(reason, "reason"), filter=clip(filter), runs=len(chosen)
     )
     bulk_id = f"{utc(client.author.clock.now()):%Y%m%d-%H%M%S}-{os.urandom(4).hex()}"
     subject = SUBJECT_PREFIX + bulk_id

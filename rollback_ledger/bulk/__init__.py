@@ -1,0 +1,1 @@
+"""Asking for bulk rollbacks, and telling of them."""
