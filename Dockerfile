@@ -2,7 +2,7 @@ FROM python:3.11-slim AS build
 WORKDIR /source
 COPY . .
 RUN python -m venv /opt/rollback-ledger \
-    && /opt/rollback-ledger/bin/pip install --no-cache-dir --constraint requirements-dev.txt .
+    && /opt/rollback-ledger/bin/pip install --no-cache-dir --constraint requirements-dev.txt ".[apprise]"
 
 FROM python:3.11-slim
 # A new named volume takes its owner from the folder that it is mounted on.

@@ -145,6 +145,13 @@ def test_rule_8_an_undo_that_nobody_wakes_asks_again_and_at_last_is_a_case():
     assert story.undo(1, "postponed") == ["conflict 1"]
 
 
+@pytest.mark.parametrize(("last_turn", "seconds"), [(2, 30), (21, 100), (5_000, 600)])
+def test_rule_8_far_back_in_a_line_it_asks_again_later(last_turn, seconds):
+    story = failed_on_a_resource()
+    assert story.undo(1, "postponed", last_turn=last_turn) + story.next_timer() == ["look 1"]
+    assert story.elapsed == seconds
+
+
 def lost_its_worker(**terms):
     story = failed_on_a_resource(**terms)
     story.claim(1, witnessed=True)

@@ -113,17 +113,14 @@ def _in(step: StepState, phase: Phase) -> StepState:
 
 def _postponed(step: StepState, command: OpenCommand, report: events.UndoReported, at: float) -> StepState:
     """`confirm_within` starts again when its turn has come."""
-    waiting = WaitingForTurn(report.error or "Another run is in the way.", command.id, _ask_again_at(at))
+    due = at + timing.pause_in_line((report.last_turn or 0) - step.intent.turn)
+    waiting = WaitingForTurn(report.error or "Another run is in the way.", command.id, due)
     since = min(step.round.waiting_since, at)
     return replace(step, round=replace(step.round, phase=waiting, has_turn=False, deadline=NEVER, waiting_since=since))
 
 
 def _held(step: StepState, kind: CommandKind, reason: str | None, at: float) -> StepState:
-    return _in(step, Held(step.round.phase, kind, reason or "The action has an outage.", _ask_again_at(at)))
-
-
-def _ask_again_at(at: float) -> float:
-    return at + timing.ASK_AGAIN_SECONDS
+    return _in(step, Held(step.round.phase, kind, reason or "The action has an outage.", at + timing.ASK_AGAIN_SECONDS))
 
 
 def _not_before(step: StepState, seconds: float | None, at: float) -> StepState:

@@ -14,6 +14,8 @@ _SHORTEST_DEADLINE = 2.0
 _DELIVERY_ALLOWANCE = 10.0
 _SHORTEST_LOOSE_WATCH = 60.0
 _SNAPSHOT_ALLOWANCE = 30.0
+_SECONDS_FOR_EACH_TURN_AHEAD = 5.0
+_LONGEST_PAUSE_IN_LINE = 600.0
 
 ASK_AGAIN_SECONDS = 30.0
 """A waiting undo is woken. It also asks by itself this often, in case every worker that could wake it has gone."""
@@ -21,6 +23,11 @@ LONGEST_WAIT_FOR_TURN = 86_400.0
 """Each step ahead has a deadline of its own, so only turns that agents gave out wrongly can take this long."""
 LONGEST_WAIT_FOR_A_CHILD = 600.0
 """For its first answer, which takes only a processor."""
+
+
+def pause_in_line(turns_ahead: int) -> float:
+    """Far back in a line, it asks less often. Thousands that all asked would leave no time for the undos."""
+    return min(max(ASK_AGAIN_SECONDS, turns_ahead * _SECONDS_FOR_EACH_TURN_AHEAD), _LONGEST_PAUSE_IN_LINE)
 
 
 def backoff(step: StepState) -> float:
