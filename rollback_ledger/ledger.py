@@ -196,9 +196,8 @@ class Ledger:
         until: str | date | timedelta | None,
         status: str | None = None,
     ) -> RunSearch:
-        from rollback_ledger.searching.asking import (
-            read_search,  # Most agents never search, and need not import dateutil.
-        )
+        # Most agents never search, and need not import dateutil.
+        from rollback_ledger.searching.asking import read_search
 
         now = self._runtime.session.author.clock.now()
         asked = read_search(labels=labels, search=search, since=since, until=until, status=status, now=now)

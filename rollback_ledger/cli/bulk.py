@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext, redirect_stdout
+from datetime import datetime, timedelta
 from hashlib import blake2b
 from typing import TYPE_CHECKING, Annotated, NamedTuple
 
@@ -49,15 +50,14 @@ def roll_back_many(
     from rollback_ledger.casework import check_note
 
     check_note(reason, "reason")
-    previewed_at = time.time()
     # Not as a processor, which would act on the ledger before anyone has agreed.
     with connect(url) as client:
         preview = client.ask(PreviewOfBulk(asked.wanted))
     with redirect_stdout(sys.stderr) if as_json else nullcontext():
         _print_preview(preview, asked)
-        if consent.dry_run and preview.run_ids:
+        if consent.dry_run and preview.newest_start:
             say("Nothing was changed. To roll back exactly these runs:")
-            say(f"  {_command_for(asked.wanted, preview, previewed_at, url, reason)}")
+            say(f"  {_command_for(asked.wanted, preview.newest_start, _fingerprint(preview), url, reason)}")
     if consent.previewed not in (None, _fingerprint(preview)):
         complain("These are not the runs that were previewed, so nothing was rolled back. Run --dry-run again.")
         raise typer.Exit(Exit.ERROR)
@@ -133,21 +133,22 @@ def _fingerprint(preview: BulkPreview) -> str:
     return blake2b("\n".join(sorted(preview.run_ids)).encode(), digest_size=6).hexdigest()
 
 
-def _command_for(wanted: RunSearch, preview: BulkPreview, now: float, url: str | None, reason: str) -> str:
+def _command_for(wanted: RunSearch, newest_start: datetime, fingerprint: str, url: str | None, reason: str) -> str:
     """Its times are fixed, so that neither the clock nor a new run changes the set."""
     from rollback_ledger.locations import locate
 
-    until = now if wanted.until is None else min(wanted.until, now)
+    # `until` leaves its own time out, and the start was rounded to a microsecond.
+    until = newest_start + timedelta(microseconds=2)
     options = [
         ("url", url and locate(url).url),
         *(("label", f"{name}={value}") for name, value in wanted.labels),
         ("search", wanted.text),
         ("since", None if wanted.since is None else utc(wanted.since).isoformat()),
-        ("until", utc(until).isoformat()),
+        ("until", until.isoformat()),
         ("status", wanted.status),
         ("app", wanted.app),
         ("reason", reason or "WHY"),
-        ("previewed", _fingerprint(preview)),
+        ("previewed", fingerprint),
     ]
     words = [word for name, value in options if value is not None for word in (f"--{name}", value)]
     return shlex.join(["rollback-ledger", "rollback", *words, "--yes"])

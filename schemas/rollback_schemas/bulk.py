@@ -37,6 +37,7 @@ class KnownConflict(Model):
 
 class BulkPreview(Model):
     run_ids: list[str] = Field(description="The runs that would be rolled back, newest first.")
+    newest_start: datetime | None = Field(description="When the newest of them started, if there is any.")
     steps: Outlook
     actions: list[ActionOutlook]
     conflicts: list[KnownConflict] = Field(description="The first 20.")

@@ -11,6 +11,7 @@ from rollback_processors.preview import line_of, steps_in
 from rollback_processors.storage import Queries
 from rollback_processors.storage.bulk_rows import parents_of
 from rollback_processors.storage.conditions import Apps
+from rollback_schemas.base import utc
 from rollback_schemas.bulk import ActionOutlook, BulkPreview, KnownConflict, Outlook
 from rollback_schemas.errors import InvalidInput, LimitExceeded
 from rollback_schemas.limits import MAX_RUNS_IN_BULK, step_id
@@ -91,6 +92,7 @@ def _preview(trees: list[Tree], left_out: int, queries: Queries, apps: Apps) -> 
     left_alone = nested.difference(tree.run.id for tree in shown)
     return BulkPreview(
         run_ids=[tree.run.id for tree in trees],
+        newest_start=max((utc(tree.run.agent.started_at) for tree in trees), default=None),
         steps=Outlook.model_validate(sum(by_action.values(), Counter())),
         actions=[
             ActionOutlook.model_validate({"app": app, "action": action} | {str(fate): n for fate, n in counts.items()})
