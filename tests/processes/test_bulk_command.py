@@ -3,6 +3,7 @@
 import json
 import shlex
 import subprocess
+from datetime import datetime, timedelta
 
 import pytest
 
@@ -30,8 +31,12 @@ def test_a_bad_release_is_previewed_and_then_just_those_runs_are_rolled_back(url
         assert next(line for line in preview.splitlines() if line.startswith("all steps")).split()[2:] == list("2100")
         assert app.values == {"red": 3}
 
+        command = shlex.split(preview.splitlines()[-1])[1:]
+        pinned = datetime.fromisoformat(command[command.index("--until") + 1])
+        assert pinned - max(run.started_at for run in ledger.runs()) == timedelta(microseconds=2)
+
         app.run(ledger, "after-the-preview", blue=1)
-        bulk = json.loads(cli(*shlex.split(preview.splitlines()[-1])[1:], "--wait", "--json", expect=3).stdout)
+        bulk = json.loads(cli(*command, "--wait", "--json", expect=3).stdout)
         assert (bulk["runs"], bulk["rolled_back"], bulk["needs_human"], bulk["reason"]) == (2, 1, 1, "it's bad")
         assert app.values == {"red": 1, "blue": 1}
         assert [case.id for case in ledger.cases(search=bulk["id"])] == ["bad-2:2"]
