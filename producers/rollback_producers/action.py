@@ -69,6 +69,8 @@ class Action:
     untagged: bool = False
     verifies_itself: bool = False
     """A connector's action that returns only once it has seen its change, and whose snapshots hold no content."""
+    changed_something: Callable[[Any], bool] | None = None
+    """Of a connector's action that captures its own changes: whether a result tells of any."""
     by_absolute_paths: bool = False
     """A connector's action whose handlers work in any working folder."""
     guard: Guard = _no_guard

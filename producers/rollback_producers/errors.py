@@ -42,6 +42,17 @@ class Conflict(Exception):
     """Raise this from an undo that finds someone else's change in its way. The step becomes a `conflict` case."""
 
 
+class Covered(Conflict):
+    """Raised by a connector's undo that changed nothing, because a newer step's change is in its way.
+
+    The undo waits if that step is being rolled back too. Otherwise this is a conflict.
+    """
+
+    def __init__(self, message: str, step_id: str) -> None:
+        super().__init__(message)
+        self.step_id = step_id
+
+
 class DeclarationError(InvalidInput, TypeError):
     """An action is declared wrongly."""
 

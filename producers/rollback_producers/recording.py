@@ -146,6 +146,8 @@ class Recording:
             after = await self._read_after(waits, returned=True, recorded=(data, types, masked))
             rendered = self._next_steps(data) if data is not None else ()
             details = {"result": data, "result_types": types, "result_masked": masked, "next_steps": rendered or None}
+            if self.action.changed_something is not None and not self.action.changed_something(result):
+                details["changed_nothing"] = True
             if loss is not None and self.action.undo is not None:
                 details |= {"result_omitted": True, "error": clip(f"The record does not hold all of it: {loss}.")}
             await self._writer.finish(self._finish(StepStatus.APPLIED, **details, **after), self.step, waits)

@@ -16,7 +16,7 @@ from rollback_producers import held_back, tracing
 from rollback_producers.action import Action
 from rollback_producers.attempts import Attempt
 from rollback_producers.binding import Binding
-from rollback_producers.calls import Call
+from rollback_producers.calls import Call, OpenStep
 from rollback_producers.clock import Duration, to_seconds
 from rollback_producers.contexts import holding, put_back
 from rollback_producers.errors import LedgerUnavailable, NoActiveRun, NotRolledBack, Refusal, RunLost
@@ -32,12 +32,12 @@ from rollback_producers.waiting import Waits, complete
 from rollback_schemas.base import Payload, utc
 from rollback_schemas.envelope import Event
 from rollback_schemas.errors import InvalidInput, LedgerError, LimitExceeded
-from rollback_schemas.events import RunCompleted, RunFailed, RunPaused, RunResumed, RunStarted
+from rollback_schemas.events import RunCompleted, RunFailed, RunPaused, RunResumed, RunStarted, StepFinished
 from rollback_schemas.handles import Handle
 from rollback_schemas.limits import MAX_STEPS, clip
-from rollback_schemas.questions import PastOf
+from rollback_schemas.questions import Past, PastOf
 from rollback_schemas.reports import Report
-from rollback_schemas.vocabulary import UNKNOWN, Reversibility, RunStatus
+from rollback_schemas.vocabulary import UNKNOWN, Reversibility, RunStatus, StepStatus
 
 logger = logging.getLogger("rollback_ledger")
 
@@ -47,6 +47,7 @@ T = TypeVar("T")
 ACTION_ATTRIBUTE = "__rollback_ledger_action__"
 REWIND_SECONDS = 900
 _NO_CALL_ID = CallId()
+_LEFT_OPEN = "The process that recorded its start ended before the step did."
 CURRENT_RUN: ContextVar["Run | None"] = ContextVar("rollback_ledger_run", default=None)
 
 
@@ -72,6 +73,7 @@ class Run:
         resumes: bool = False,
         parent: Handle | None = None,
         labels: dict[str, str] | None = None,
+        open_ended: bool = False,
     ) -> None:
         self.id = run_id
         self.parts = Parts(self, session)
@@ -81,6 +83,7 @@ class Run:
         self._session = session
         self._timeout = timeout
         self._resumes = resumes
+        self._is_open_ended = open_ended
         self._lease = Lease(run_id, session.log, session.author)
         self._lock = threading.Lock()
         self._last_step = 0
@@ -260,6 +263,13 @@ class Run:
             await self.before_work(self._session.suspending)
         return await self._call(action, args, kwargs, call_id).perform_async(self._session.suspending)
 
+    def open_step(
+        self, action: Action, kwargs: dict[str, Any], call_id: CallId = _NO_CALL_ID, *, encloses: bool = True
+    ) -> AbstractContextManager[OpenStep]:
+        """A step whose work is done in a block, or by someone else while it is open."""
+        self._announce_work()
+        return self._call(action, (), kwargs, call_id).opened(self._session.blocking, encloses=encloses)
+
     def defer_action(
         self, action: Action, args: tuple[Any, ...], kwargs: dict[str, Any], call_id: CallId = _NO_CALL_ID
     ) -> None:
@@ -376,7 +386,13 @@ class Run:
         session = self._session
         parent, lease = None if self._parent is None else str(self._parent), session.leases.seconds
         return RunStarted(
-            owner=self.owner, app=session.app, lease=lease, timeout=self._timeout, parent=parent, labels=self._labels
+            owner=self.owner,
+            app=session.app,
+            lease=lease,
+            timeout=self._timeout,
+            parent=parent,
+            labels=self._labels,
+            open_ended=self._is_open_ended or None,
         )
 
     async def _begin_anew(self, around: "Run | None", waits: Waits) -> None:
@@ -400,7 +416,11 @@ class Run:
         refusal = await self.say(RunResumed(owner=self.owner, lease=self._session.leases.seconds), waits)
         if refusal is not None:
             raise Refusal(f"Run {self.id!r} cannot be resumed: {refusal}")
-        await self._take_up(waits)  # Again, since another agent may have resumed and paused it meanwhile.
+        past = await self._take_up(waits)  # Again, since another agent may have resumed and paused it meanwhile.
+        if self._is_open_ended:
+            for number in (step.intent.step for step in past.steps if step.status is StepStatus.STARTED):
+                lost = StepFinished(owner=self.owner, step=number, outcome=StepStatus.IN_DOUBT, error=_LEFT_OPEN)
+                await self.say(lost, waits)
 
     def _call(self, action: Action, args: tuple[Any, ...], kwargs: dict[str, Any], call_id: CallId) -> Call:
         self.require_open(f"{action.name} was not run")
@@ -421,7 +441,7 @@ class Run:
         writer = StepWriter(self._lease, self._late_start)
         return Call(Recording(self._session, writer, number, action, recorded, call_id, attempt), args, kwargs)
 
-    async def _take_up(self, waits: Waits) -> None:
+    async def _take_up(self, waits: Waits) -> Past:
         past = await self._session.log.ask(PastOf(self.id), waits)
         if past.app != self._session.app:
             raise Refusal(f"Run {self.id!r} belongs to the app {past.app}, not {self._session.app}.")
@@ -429,6 +449,7 @@ class Run:
         self._depth = past.depth
         self.parts.take_up(past)
         self._deferred = held_back.calls_in(past, self._session, self._lease, self._secrets)
+        return past
 
     async def _drop_rewound_calls(self, waits: Waits) -> None:
         if self._deferred and self.parts.rewinds:

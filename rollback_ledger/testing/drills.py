@@ -1,11 +1,13 @@
 """Tries one action's tag against a sandbox: apply it, see it, undo it twice, see it gone, and do it once more."""
 
 import asyncio
+import inspect
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any, ParamSpec
 
+from rollback_ledger.connectors.drilling import DRILL_ATTRIBUTE
 from rollback_ledger.testing.bench import Bench
 from rollback_processors.core.run.state import NEVER
 from rollback_processors.core.run.timing import poll_interval
@@ -62,6 +64,9 @@ def _drill(
     function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], loop: asyncio.AbstractEventLoop | None
 ) -> Drill:
     action: Action | None = getattr(function, ACTION_ATTRIBUTE, None)
+    if (plan := getattr(function, DRILL_ATTRIBUTE, None)) is not None and inspect.ismethod(function):
+        action, kwargs = plan(function.__self__, *args, **kwargs)
+        args = ()
     if action is None:
         raise InvalidInput(f"{function!r} is not an action. Pass the decorated function, then its arguments.")
     if action.method is Method.NONE:

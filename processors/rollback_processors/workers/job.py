@@ -3,12 +3,12 @@
 from contextlib import ExitStack
 from typing import Any
 
-from rollback_processors.workers import spans
+from rollback_processors.workers import covering, spans
 from rollback_processors.workers.handlers import Handlers
 from rollback_processors.workers.observing import confirmation, observe
 from rollback_processors.workers.ports import Abandoned, Host, Port
 from rollback_producers.action import Action
-from rollback_producers.errors import Conflict, RetryAfter, Unfinished
+from rollback_producers.errors import Conflict, Covered, RetryAfter, Unfinished
 from rollback_producers.secrets import describe
 from rollback_producers.tracing import NO_SPAN
 from rollback_schemas.commands import Command
@@ -27,6 +27,8 @@ class Job:
         self.began_at = began_at
         self.handlers = Handlers(action, command, port.site)
         self.span = NO_SPAN
+        self.covered_by: str | None = None
+        """The newer step that the undo found in its way."""
         self._port = port
         self._last_turn: int | None = None
         self._before: Reading | None = None
@@ -38,6 +40,10 @@ class Job:
         self.span = spans.start_for(self.command)
         with self.span.as_current():
             answer = await self._carry_out(host)
+            if self.covered_by is not None and isinstance(answer, UndoReported):
+                # Only now, since the other step's undo may need the locks that ours held.
+                host.untimed()
+                answer = await covering.weigh(answer, self.covered_by, self._port, host)
         spans.end_with(self.span, answer)
         return answer
 
@@ -123,6 +129,7 @@ class Job:
         try:
             needs_result = await self.handlers.undo(host)
         except Conflict as conflict:
+            self.covered_by = conflict.step_id if isinstance(conflict, Covered) else None
             return self._report(UndoOutcome.CONFLICT, describe(conflict, with_type=False))
         except RetryAfter as error:
             return self._report(UndoOutcome.RAISED, describe(error), retry_after=error.seconds)

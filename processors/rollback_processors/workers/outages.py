@@ -55,7 +55,7 @@ class Outages:
             in_outage = self._note(job, _READS, None if error is None else (error.detail or "", error.retry_after))
         if not isinstance(answer, UndoReported):
             return answer
-        if job.handlers.has_called_undo:
+        if job.handlers.has_called_undo and job.covered_by is None:
             failed = answer.outcome in (UndoOutcome.RAISED, UndoOutcome.TIMED_OUT)
             in_outage = self._note(job, _UNDOS, (answer.error or "", answer.retry_after) if failed else None)
         return answer.model_copy(update={"in_outage": True}) if in_outage else answer

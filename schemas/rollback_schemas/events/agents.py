@@ -36,6 +36,9 @@ class RunStarted(Owned):
     timeout: PositiveSeconds | None = None
     parent: HandleText | None = Field(default=None, description="The handle of the run that it joins as a child.")
     labels: Labels | None = Field(default=None, description="To find it by. A child has its parent's too.")
+    open_ended: bool | None = Field(
+        default=None, description="Neither silence nor a pause fails it, and any agent may take it over by resuming it."
+    )
 
 
 class RunRenewed(Owned):
@@ -155,6 +158,7 @@ class StepFinished(Owned):
     next_steps: tuple[Text, ...] | None = Field(default=None, description="Rendered again, now with the result.")
     expected: tuple[Any, ...] = Field(default=(), description="The snapshot taken after an action with no `expect`.")
     seen: str | None = one_of([Seen.APPLIED, Seen.REVERSED], "What a read after the action showed.", default=None)
+    changed_nothing: bool | None = Field(default=None, description="It captures its changes, and there were none.")
     provisional: bool = Field(default=False, description="That read may have shown an earlier step's write.")
     unfinished: bool | None = Field(default=None, description="Its work may be going on still, as `error` explains.")
     kept_at: Name | None = Field(default=None, description="The site that keeps a snapshot too large for this event.")

@@ -106,7 +106,7 @@ def _run_deadlines(run: RunState, moment: Moment) -> Iterator[Next]:
 
 def _run_deadline(run: RunState, moment: Moment) -> tuple[float, str]:
     agent = run.agent
-    if run.phase is RunStatus.PAUSED:
+    if run.phase is RunStatus.PAUSED or agent.is_open_ended:
         silence = (agent.paused_until - moment.wall_lead, "pause")
     else:
         silence = (max(run.heard_at + agent.lease, moment.deadlines_from), "lease")

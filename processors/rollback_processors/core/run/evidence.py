@@ -59,6 +59,8 @@ def needs_result(step: StepState, reading: events.Reading) -> bool:
 def after_result(step: StepState, finish: events.StepFinished, at: float) -> StepState:
     """Take in what the agent read after the action."""
     intent = step.intent
+    if finish.changed_nothing and not (step.in_doubt or step.agent_went_silent):
+        return replace(step.having_written(None), changed_nothing=True)
     step = step.having_written(None if intent.prior == Seen.APPLIED else at)
     if step.agent_went_silent or step.method is not Method.SNAPSHOT:
         # What a frozen agent found on waking may be anyone's work, and an undo would take that for the action's.

@@ -18,7 +18,8 @@ def started(run: RunState, data: events.RunStarted, event: Event, at: float) -> 
     if run.agent.owner or run.bulk is not None:
         raise Refused("the run id is already used")
     terms = data.lease, event.time.timestamp(), data.timeout or NEVER
-    agent = Agent(data.app, data.owner, *terms, labels=data.labels, traceparent=valid_traceparent(event.traceparent))
+    traceparent, open_ended = valid_traceparent(event.traceparent), bool(data.open_ended)
+    agent = Agent(data.app, data.owner, *terms, labels=data.labels, traceparent=traceparent, is_open_ended=open_ended)
     if data.parent is not None:
         run = replace(run, family=replace(run.family, parent=read_handle(data.parent)))
     return replace(run, phase=run.phase or RunStatus.RUNNING, agent=agent, heard_at=at)
@@ -31,12 +32,13 @@ def renewed(run: RunState, data: events.RunRenewed, event: Event, at: float) -> 
 
 def paused(run: RunState, data: events.RunPaused, event: Event, at: float) -> RunState:
     require_running(run, data.owner)
-    agent = replace(run.agent, paused_until=data.until.timestamp(), pause_key=data.key)
+    until = NEVER if run.agent.is_open_ended else data.until.timestamp()
+    agent = replace(run.agent, paused_until=until, pause_key=data.key)
     return replace(run, phase=RunStatus.PAUSED, agent=agent)
 
 
 def resumed(run: RunState, data: events.RunResumed, event: Event, at: float) -> RunState:
-    if run.phase is not RunStatus.PAUSED:
+    if run.phase is not RunStatus.PAUSED and not (run.phase is RunStatus.RUNNING and run.agent.is_open_ended):
         raise Refused(run.failure or f"the run is {run.status}, not paused")
     if event.time.timestamp() > run.agent.paused_until:
         raise Refused(_EXPIRIES["pause"])

@@ -205,6 +205,7 @@ class Agent(Struct, frozen=True, gc=False):
     labels: dict[str, str] | None = None
     """Its own, without those that it inherits."""
     traceparent: str | None = None
+    is_open_ended: bool = False
 
 
 class Hole(Struct, frozen=True, gc=False):
