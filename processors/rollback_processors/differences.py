@@ -12,7 +12,7 @@ from rollback_processors.file_words import Facts, facts_of
 from rollback_schemas import events
 from rollback_schemas.limits import clip
 from rollback_schemas.reports import Difference, Values
-from rollback_schemas.snapshots import split, without
+from rollback_schemas.snapshots import CAPTURED_GONE, split, without
 from rollback_schemas.vocabulary import UNKNOWN, CaseReason, Method, Seen
 
 PROBE_WORDS: dict[object, str] = {
@@ -42,6 +42,8 @@ class FileValues(NamedTuple):
 def values_of(step: StepState, case: CaseState) -> Values | None:
     if case.reason not in _REASONS or not step.can_probe:
         return None
+    if step.intent.before == CAPTURED_GONE:
+        return None  # The case's own words name the files or rows.
     states = _snapshots(step) if step.method is Method.SNAPSHOT else _probed(step)
     named = dict(zip(_MOMENTS, states, strict=True))
     if step.method is Method.SNAPSHOT:

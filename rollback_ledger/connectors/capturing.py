@@ -8,10 +8,8 @@ from rollback_producers.action import Action, Guard
 from rollback_producers.catalog import Catalog
 from rollback_producers.declaration import build_action
 from rollback_producers.step import Step
+from rollback_schemas.snapshots import CAPTURED_GONE, CAPTURED_STANDING
 from rollback_schemas.vocabulary import Reversibility
-
-# The log has only these two snapshots. What they stand for is with the connector.
-_GONE, _STANDING = {"change": "not there"}, {"change": "there"}
 
 
 def declare_capturing(
@@ -35,9 +33,9 @@ def declare_capturing(
     """
 
     def snapshot(step: Step) -> dict[str, str]:
-        return _STANDING if step.before is not None and stands(step) else _GONE
+        return CAPTURED_STANDING if step.before is not None and stands(step) else CAPTURED_GONE
 
-    options.update(snapshot=snapshot, restore=undo, expect=lambda step: _STANDING, resource=lambda: None)
+    options.update(snapshot=snapshot, restore=undo, expect=lambda step: CAPTURED_STANDING, resource=lambda: None)
     action = replace(
         build_action(function, reversibility, options),
         changed_something=changed_something,

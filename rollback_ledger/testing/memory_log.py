@@ -102,6 +102,8 @@ class QueuedWorker(Fitting):
 class _InCallersThread:
     """Nothing can interrupt a call here, so one that overran on the virtual clock is given up once it ends."""
 
+    seconds_for_other_jobs = 0.0  # They run one after another.
+
     def __init__(self, threads: HandlerThreads, clock: Clock, timeout: float) -> None:
         self.waits: Waits = Blocking(Clock(), threads)  # A step's lock is held by a real thread, in real time.
         self._threads = threads

@@ -2,14 +2,15 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Set
-from contextlib import closing
+from contextlib import closing, contextmanager
 from copy import deepcopy
 from inspect import iscoroutinefunction
 from typing import Any, Literal, NamedTuple
 
-from rollback_ledger.testing.hooks import with_hooks
+from rollback_ledger.testing.hooks import Hook, with_hooks
 from rollback_ledger.testing.memory import MemoryLedger, VirtualClock
 from rollback_producers.action import Action
+from rollback_producers.calls import OpenStep
 from rollback_producers.catalog import Catalog
 from rollback_producers.run import Run
 from rollback_producers.session import Session
@@ -173,7 +174,22 @@ class _FailingRun(Run):
         super().defer_action(hooked, *args, **kwargs)
         self._fail_at(_Point("after", call))
 
+    @contextmanager
+    def open_step(self, action: Action, *args: Any, **kwargs: Any) -> Iterator[OpenStep]:
+        call, before, after = self._hooks(action)
+        with super().open_step(action, *args, **kwargs) as opened:
+            before()
+            try:
+                yield opened
+            finally:
+                after()
+        self._fail_at(_Point("after", call))
+
     def _hook(self, action: Action) -> tuple[int, Action]:
+        call, before, after = self._hooks(action)
+        return call, with_hooks(action, before=before, after=after)
+
+    def _hooks(self, action: Action) -> tuple[int, Hook, Hook]:
         self.called.append(action.name)
         call = len(self.called)
         earlier: _Facts = {}
@@ -186,7 +202,7 @@ class _FailingRun(Run):
             self.changed[current_step().id] = _differences(earlier, self._look())
             self._fail_at(_Point("during", call))
 
-        return call, with_hooks(action, before=before, after=after)
+        return call, before, after
 
     def _fail_at(self, point: _Point) -> None:
         if point == self._point:

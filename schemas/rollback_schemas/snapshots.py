@@ -6,6 +6,9 @@ from typing import Any
 
 _VALUE, _TYPES = "$value", "$types"
 
+CAPTURED_GONE, CAPTURED_STANDING = {"captured change": "not there"}, {"captured change": "there"}
+"""The only snapshots of an action that captures its own changes. What they stand for is with its connector."""
+
 
 def with_types(data: Any, types: Any) -> Any:
     """A snapshot is its data, unless a Python worker needs a note of its types to restore it."""

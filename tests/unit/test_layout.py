@@ -16,4 +16,5 @@ def has_sql(file):
 def test_all_sql_is_in_storage():
     packages = ("rollback_ledger", "processors", "producers", "schemas")
     folders = {file.parent for package in packages for file in (ROOT / package).rglob("*.py") if has_sql(file)}
+    folders.discard(ROOT / "rollback_ledger" / "connectors" / "postgres")  # That is for the user's own database.
     assert folders == {ROOT / "processors" / "rollback_processors" / "storage"}

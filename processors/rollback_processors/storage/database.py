@@ -179,6 +179,10 @@ class Database:
     def _create_file(path: Path) -> None:
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
+            if path.parent.name == _OWN_FOLDER:
+                # It lies in the user's project, and has copies of files such as `.env`.
+                with suppress(FileExistsError), path.with_name(".gitignore").open("x") as ignored:
+                    ignored.write("*\n")
             # Private, since it holds arguments and results. Closing a descriptor drops this process's locks on the
             # file, so none may be opened on one that another thread has created and is using.
             with _OPEN_LOCK, suppress(FileExistsError):
@@ -198,6 +202,7 @@ class Database:
 # SQLite's record of the file locks that it holds would be wrong in a forked child, even for new connections, and
 # that can lose commits. So no connection is open during a fork; each is opened again when next used.
 _OPEN: WeakSet[Database] = WeakSet()
+_OWN_FOLDER = ".rollback-ledger"
 _OPEN_LOCK = threading.Lock()
 _HELD_FOR_FORK: list[_Slot] = []
 

@@ -21,6 +21,8 @@ Work = Callable[[], Coroutine[Any, Any, None]]
 
 
 class Running(ABC):
+    seconds_for_other_jobs = 3.0
+
     def __init__(self, job: Job, waits: Waits, threads: HandlerThreads, on_done: Callable[[], None] | None) -> None:
         self.job = job
         self.waits = waits

@@ -3,7 +3,8 @@
 from contextlib import ExitStack
 from typing import Any
 
-from rollback_processors.workers import covering, spans
+from rollback_processors.workers import spans
+from rollback_processors.workers.covering import Cover, await_undo_of
 from rollback_processors.workers.handlers import Handlers
 from rollback_processors.workers.observing import confirmation, observe
 from rollback_processors.workers.ports import Abandoned, Host, Port
@@ -18,6 +19,8 @@ from rollback_schemas.resources import UndoClearance
 from rollback_schemas.vocabulary import UNKNOWN, CommandKind, Obstacle, Purpose, Reversibility, Seen, UndoOutcome
 
 Answer = UndoReported | Confirmation
+
+_SECONDS_UNTIL_NEXT_TRY = 0.25
 
 
 class Job:
@@ -40,10 +43,7 @@ class Job:
         self.span = spans.start_for(self.command)
         with self.span.as_current():
             answer = await self._carry_out(host)
-            if self.covered_by is not None and isinstance(answer, UndoReported):
-                # Only now, since the other step's undo may need the locks that ours held.
-                host.untimed()
-                answer = await covering.weigh(answer, self.covered_by, self._port, host)
+            answer = await self._past_newer_steps(answer, host)
         spans.end_with(self.span, answer)
         return answer
 
@@ -75,6 +75,21 @@ class Job:
                 return await self._undo(host)
         except Exception as error:
             return self._answer_so_far(describe(error))
+
+    async def _past_newer_steps(self, answer: Answer, host: Host) -> Answer:
+        """Waits with no lock held, since the newer step's undo may need the same."""
+        gone: set[str] = set()
+        while (newer := self.covered_by) is not None and newer not in gone:
+            host.untimed()
+            cover = await await_undo_of(newer, self._port, host)
+            if cover is Cover.STAYS:
+                break
+            if cover is Cover.GOING:
+                return answer.model_copy(update={"outcome": UndoOutcome.RAISED, "retry_after": _SECONDS_UNTIL_NEXT_TRY})
+            gone.add(newer)
+            self.covered_by = self._called = None
+            answer = await self._carry_out(host)
+        return answer
 
     def _answer_so_far(self, cause: str) -> Answer:
         unknown = Reading(seen=UNKNOWN, detail=cause)

@@ -20,6 +20,8 @@ class Host(Protocol):
     """Where a job runs: on a thread that may block, or on an event loop."""
 
     waits: Waits
+    seconds_for_other_jobs: float
+    """How long it is worth waiting for another job."""
 
     def timed(self, on_begin: Callable[[], None] | None = None) -> AbstractContextManager[None]:
         """Holds what is inside it to the command's timeout, or raises `Abandoned`.
