@@ -7,7 +7,7 @@ JOBS := 4
 # The tests start hundreds of processes, and each would compile its imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test check check-wheels lint format demo kafka schemas simulate chaos bench bench-bulk bench-crowds bench-rewinds bench-scale bench-search bench-service replay-bfcl lock
+.PHONY: test check check-wheels lint format demo kafka schemas simulate chaos bench bench-bulk bench-connectors bench-crowds bench-rewinds bench-scale bench-search bench-service replay-bfcl lock
 
 test: lint
 	$(BIN)/pytest -n 3 --dist loadfile
@@ -50,6 +50,11 @@ bench: $(INSTALLED) .venv-peers/.installed
 
 bench-bulk: $(INSTALLED)
 	$(BIN)/python -m benchmarks.bulk
+
+bench-connectors: $(INSTALLED)
+	$(BIN)/python -m benchmarks.workspace
+	$(BIN)/python -m benchmarks.hooks
+	$(BIN)/python -m benchmarks.postgres
 
 bench-search: $(INSTALLED)
 	$(BIN)/python -m benchmarks.search
