@@ -5,7 +5,21 @@ import sys
 
 import typer
 
-from rollback_ledger.cli import cases, catalog, demo, kafka, maintenance, mcp, rollback, runs, serve, webhooks, workers
+from rollback_ledger.cli import (
+    cases,
+    catalog,
+    demo,
+    hooks,
+    kafka,
+    maintenance,
+    mcp,
+    rollback,
+    runs,
+    serve,
+    undo,
+    webhooks,
+    workers,
+)
 from rollback_ledger.cli.common import Exit, complain
 from rollback_ledger.cli.encodings import prepare_for_any_text
 from rollback_ledger.cli.log_levels import leave_rollbacks_unlogged
@@ -20,6 +34,8 @@ app = typer.Typer(
 
 # A command's module imports anything heavy inside the command, so that the others start quickly.
 app.add_typer(demo.commands)
+app.add_typer(hooks.commands)
+app.add_typer(undo.commands)
 app.add_typer(runs.commands)
 app.add_typer(rollback.commands)
 app.add_typer(cases.commands)
@@ -36,6 +52,7 @@ app.add_typer(maintenance.commands)
 def _before_a_command(context: typer.Context) -> None:
     if context.invoked_subcommand == "demo":
         leave_rollbacks_unlogged()
+    hooks.default_to_the_projects_ledger(context.invoked_subcommand)
 
 
 def main() -> None:

@@ -48,9 +48,13 @@ class Exit(IntEnum):
 @contextmanager
 def connect(url: str | None, *, decides: bool = False, create: bool = False) -> Iterator["Client"]:
     from rollback_ledger.client import Client
+    from rollback_ledger.hooks.project import wake_the_helper
     from rollback_ledger.locations import locate
 
-    with closing(locate(url).open(decides=decides, create=create)) as log:
+    location = locate(url)
+    with closing(location.open(decides=decides, create=create)) as log:
+        if decides:
+            wake_the_helper(location.url)
         yield Client(log)
 
 
@@ -68,6 +72,14 @@ def say(text: str = "") -> None:
 
 def complain(text: str) -> None:
     print(f"Error: {printable(text)}", file=sys.stderr)
+
+
+def agrees(question: str) -> bool:
+    try:
+        return typer.confirm(question, err=True)
+    except typer.Abort:
+        typer.echo(err=True)
+        return False
 
 
 def print_json(value: object) -> None:

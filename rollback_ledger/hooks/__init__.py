@@ -1,0 +1,1 @@
+"""Records a coding agent's conversations through its hooks, and undoes their turns. Only the command is public."""
