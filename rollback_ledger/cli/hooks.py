@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 commands = typer.Typer(name="hooks", help="Record a coding agent's work in this project.", no_args_is_help=True)
 
+APPS_LEDGER = Path(".rollback-ledger/ledger.db")
+
 _ABOUT_AN_APPS_LEDGER = ("demo", "hooks", "import", "mcp-proxy", "poller", "undo", "worker")
 """These keep the default that `Ledger` has, or find the project for themselves."""
 
@@ -111,9 +113,13 @@ def drill(agent: Agent) -> None:
 def project_here() -> "Project":
     from rollback_ledger.hooks.project import Project
 
-    if (project := Project.around(Path.cwd())) is None:
+    try:
+        here = Path.cwd()
+    except FileNotFoundError:
+        raise InvalidInput("This folder has been deleted. Make it again, `cd` to it, and then undo.") from None
+    if (project := Project.around(here)) is None:
         raise InvalidInput(
-            f"No coding agent has been recorded in {Path.cwd()}, or in a folder above it. "
+            f"No coding agent has been recorded in {here}, or in a folder above it. "
             "Go to the project, or begin with `rollback-ledger hooks install claude-code`, `codex` or `gemini`."
         )
     return project
@@ -123,7 +129,7 @@ def default_to_the_projects_ledger(command: str | None) -> None:
     """Unless a ledger is named, or this folder has one where `Ledger` puts it."""
     from rollback_ledger.hooks.project import URL_VARIABLE, Project
 
-    if command in _ABOUT_AN_APPS_LEDGER or os.environ.get(URL_VARIABLE) or Path(".rollback-ledger/ledger.db").exists():
+    if command in _ABOUT_AN_APPS_LEDGER or os.environ.get(URL_VARIABLE) or APPS_LEDGER.exists():
         return
     with suppress(OSError):
         if project := Project.around(Path.cwd()):

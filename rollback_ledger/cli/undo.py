@@ -1,5 +1,6 @@
 """`undo`, of a coding agent's latest turns."""
 
+import shlex
 import sys
 from contextlib import nullcontext, redirect_stdout
 from datetime import datetime
@@ -8,8 +9,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from rollback_ledger.cli.common import Exit, Json, Url, agrees, complain, local_time, print_json, say
-from rollback_ledger.cli.hooks import project_here
+from rollback_ledger.cli.hooks import APPS_LEDGER, project_here
 from rollback_schemas.limits import MAX_MARKS, clip
+from rollback_schemas.vocabulary import Reversibility
 
 if TYPE_CHECKING:
     from rollback_ledger.hooks.outcomes import Outcome, StepOutcome
@@ -51,7 +53,7 @@ def undo(
         agreed = {"turns": turns, "previewed": outcome.step_ids, "by": local_user()}
         outcome = Outcome(**project.ask("undo", url=url, seconds=_SECONDS_TO_ANSWER, **agreed))
         if not as_json:
-            _print_result(outcome)
+            _print_result(outcome, needs_url=url is not None or APPS_LEDGER.exists())
     if as_json:
         print_json(outcome.model_dump())
     raise typer.Exit(_EXITS.get(outcome.status, Exit.OK))
@@ -80,18 +82,25 @@ def _print_preview(outcome: "Outcome", asked_for: int) -> None:
         say("No earlier turn is left to undo.")
 
 
-def _print_result(outcome: "Outcome") -> None:
+def _print_result(outcome: "Outcome", *, needs_url: bool) -> None:
     standing = [step for turn in outcome.turns for step in turn.steps if step.not_undone]
     if outcome.status == "rolled_back":
         say(f"Undid {_these(outcome)}. The agent is told at its next prompt.")
         return
     if outcome.status == "rolling_back":
         say("The undoing has not finished, and goes on in the background.")
-    _print_standing(f"Undid only part of {_these(outcome)}. These were not undone:", standing)
+    are_files_back = all(step.reversibility == Reversibility.TRUE_SIDE_EFFECT for step in standing)
+    rest = (
+        "The recorded changes to files are undone, but these did or may have done more"
+        if are_files_back
+        else "These were not undone"
+    )
+    _print_standing(f"Undid only part of {_these(outcome)}. {rest}:", standing)
     if not standing:
         say(f"Undid {_these(outcome)}.")
     _print_standing("These were left by an earlier undo, and still stand:", outcome.left_from_before)
-    say("The agent is told at its next prompt. `rollback-ledger cases` lists what is left for you.")
+    listing = "rollback-ledger cases list" + f" --url {shlex.quote(outcome.url)}" * needs_url
+    say(f"The agent is told at its next prompt. To see what is left for you: {listing}")
 
 
 def _print_standing(heading: str, steps: "list[StepOutcome]") -> None:

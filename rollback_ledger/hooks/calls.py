@@ -14,6 +14,7 @@ from rollback_ledger.hooks.actions import IN_THE_FOLDER, SIDE_EFFECT
 from rollback_ledger.hooks.attribution import Attribution, Ending, Piece
 from rollback_ledger.hooks.conversations import Conversations
 from rollback_ledger.hooks.journal import Claim, Journal, OpenCall
+from rollback_ledger.hooks.outcomes import NEVER_REPORTED
 from rollback_ledger.hooks.payloads import Payload
 from rollback_ledger.hooks.reach import IN_THE_BACKGROUND, Reach, reach_of
 from rollback_producers.action import Action
@@ -24,8 +25,7 @@ from rollback_schemas.errors import LedgerError
 from rollback_schemas.limits import MAX_NAME_LENGTH, clip
 from rollback_schemas.reports import printable
 
-NOT_RECORDED = "Its hook did not reach the ledger in time, so there is no snapshot from before it."
-NEVER_REPORTED = "The agent never reported its end. It may have been refused, and then there is nothing to do."
+_NOT_RECORDED = "The ledger did not hear of it in time, so there is no snapshot from before it."
 
 _RIVAL_SECONDS = 600
 """A call that has been open for longer has most likely been refused or cut off."""
@@ -78,7 +78,7 @@ class Calls:
         """For a call that went ahead without its snapshot."""
         call = self._new_call(payload, reach)
         if not reach.is_read_only:
-            self._open_side_effect(call, [NOT_RECORDED, *reach.beyond]).finish()
+            self._open_side_effect(call, [_NOT_RECORDED, *reach.beyond]).finish()
         self.open.append(call)
         self._journal.keep(call)
         return call
@@ -86,10 +86,12 @@ class Calls:
     def end(self, call: OpenCall, payload: Payload, policy: WorkspacePolicy, env: Mapping[str, str]) -> None:
         """At its second hook, whose payload may tell more than the first."""
         late = [IN_THE_BACKGROUND] * (payload.is_in_the_background and not call.reach.is_read_only)
-        if call.reach.kind == "edit":
+        # Someone else's hook can have rewritten the call.
+        if call.reach.kind == "edit" or payload.fingerprint != call.fingerprint:
             told = reach_of(payload, policy, env)
-            call.reach = replace(call.reach, named=list({*call.reach.named, *told.named}), names_all=True)
-            late += told.beyond
+            late += [*told.beyond, *[_NOT_RECORDED] * (call.reach.is_read_only and not told.is_read_only)]
+            named = list(dict.fromkeys([*call.reach.named, *told.named]))
+            call.reach = replace(call.reach, what=told.what, named=named, names_all=told.kind == "edit")
         self._close(call, Ending(time.time(), was_seen=True, seconds_taken=payload.seconds_taken), late)
 
     def abandon(self, call: OpenCall) -> None:
@@ -151,8 +153,8 @@ class Calls:
             if held is not None:
                 held.fail(error)
         if beyond is not None:
-            beyond.finish() if ending.was_seen else beyond.fail(LookupError(NEVER_REPORTED))
-        if reasons := [reason for reason in (*late_reasons, *unseen) if reason not in call.reach.beyond]:
+            beyond.finish() if ending.was_seen else beyond.fail(TimeoutError(NEVER_REPORTED))
+        if reasons := [reason for reason in dict.fromkeys([*late_reasons, *unseen]) if reason not in call.reach.beyond]:
             self._open_side_effect(call, reasons).finish()
         self._forget(call)
 

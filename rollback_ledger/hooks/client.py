@@ -26,8 +26,10 @@ SETTINGS_FILES = {
 }
 DEADLINE_SECONDS = 50
 """Shorter than the timeout that is installed, after which an agent would go on in silence."""
-BLOCK = 2
 SOCKET, LOCK, LOG, MISSED = "helper.sock", "helper.lock", "helper.log", "missed"
+
+Answer = tuple[int, str, str]
+"""A hook's exit status, standard output and standard error."""
 
 _STARTS = 3
 _LONGEST_ADDRESS = 100
@@ -59,7 +61,7 @@ def ask(root: str, state: str, env: dict[str, str], request: dict[str, "Any"], s
         except (FileNotFoundError, ConnectionError):
             pass
         if starts == _STARTS:
-            raise OSError(f"its helper process does not start. See {os.path.join(state, LOG)}")
+            raise OSError(f"The helper process does not start. See {os.path.join(state, LOG)}")
         if _start_helper(root, state, env):
             starts += 1
         else:
@@ -143,31 +145,41 @@ def leave_a_trace(state: str, request: dict[str, "Any"], *, was_blocked: bool = 
         os.makedirs(os.path.join(state, MISSED), mode=0o700, exist_ok=True)
         path = os.path.join(state, MISSED, f"{time.time_ns()}-{os.getpid()}")
         with open(f"{path}.draft", "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            marshal.dump(
-                {"agent": request["agent"], "payload": request["payload"], "was_blocked": was_blocked}, file, 4
-            )
+            marshal.dump({**request, "env": {}, "was_blocked": was_blocked}, file, 4)
         os.rename(f"{path}.draft", f"{path}.hook")
     except OSError:
         return False
     return True
 
 
-def _without_the_helper(state: str, request: dict[str, "Any"], error: Exception) -> tuple[int, str, str]:
-    import json
+def comes_before_a_call(payload: bytes) -> bool:
+    """It can tell also of a payload that is damaged."""
     import re
 
-    is_before = re.search(rb'"hook_event_name"\s*:\s*"(PreToolUse|BeforeTool)"', request["payload"]) is not None
-    is_slow = isinstance(error, TimeoutError)
-    cause = f"its helper process did not answer within {DEADLINE_SECONDS} s" if is_slow else str(error)
+    return re.search(rb'"hook_event_name"\s*:\s*"(PreToolUse|BeforeTool)"', payload) is not None
+
+
+def refusal(cause: str) -> Answer:
+    return 2, "", f"Rollback Ledger stopped this call, because it could not be recorded. {cause}\n"
+
+
+def warning(cause: str) -> Answer:
+    import json
+
+    return 0, json.dumps({"systemMessage": f"Rollback Ledger could not record this. {cause}"}), ""
+
+
+def _without_the_helper(state: str, request: dict[str, "Any"], error: Exception) -> Answer:
+    is_before, is_slow = comes_before_a_call(request["payload"]), isinstance(error, TimeoutError)
+    cause = f"The helper process did not answer within {DEADLINE_SECONDS} s. Try again." if is_slow else str(error)
     # A helper that is slow is still taking the snapshot, which the call would spoil.
     is_traced = leave_a_trace(state, request, was_blocked=is_before and is_slow)
-    if is_before and (is_slow or not is_traced):
-        return BLOCK, "", f"Rollback Ledger stopped this call, because it could not be recorded: {cause}.\n"
-    return 0, json.dumps({"systemMessage": f"Rollback Ledger could not record this: {cause}."}), ""
+    return refusal(cause) if is_before and (is_slow or not is_traced) else warning(cause)
 
 
 def main(agent: str, root: str, state: str) -> int:
-    request = {"kind": "hook", "agent": agent, "payload": sys.stdin.buffer.read()}
+    payload = sys.stdin.buffer.read()
+    request = {"kind": "hook", "agent": agent, "payload": payload, "expires_at": time.time() + DEADLINE_SECONDS}
     try:
         root, state = _project(agent, root, state)
         status, output, complaint = ask(root, state, dict(os.environ), request, DEADLINE_SECONDS)

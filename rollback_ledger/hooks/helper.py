@@ -8,6 +8,7 @@ import signal
 import socket
 import sys
 import time
+from collections import deque
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
@@ -30,11 +31,10 @@ IDLE_SECONDS = 15 * 60
 
 _TICK_SECONDS = 0.5
 _SECONDS_TO_SEND = 10
+_HOOKS_REMEMBERED = 100
 _EXPECTED = (LedgerError, NotApplied, OSError)
 
 Request = dict[str, Any]
-Answer = tuple[int, str, str]
-"""A hook's exit status, standard output and standard error."""
 
 
 class Helper:
@@ -43,6 +43,8 @@ class Helper:
         self._stamp = client.stamp(os.environ)
         self._opened: Recorder | None = None
         self._to_close = ExitStack()
+        self._handled: deque[float] = deque(maxlen=_HOOKS_REMEMBERED)
+        """By their deadlines. A sender can give up, and leave a trace, while its hook is being handled."""
         self._is_stopping = False
         self._wants_a_first_look = False
 
@@ -96,20 +98,24 @@ class Helper:
             return _cause(error), None
         return "", None
 
-    def _hook(self, request: Request) -> Answer:
+    def _hook(self, request: Request) -> client.Answer:
+        if time.time() > request["expires_at"]:
+            # Its sender has given up, and has left a trace.
+            return client.warning("It waited too long.")
         try:
             payload = self._payload(request)
         except (ValueError, RecursionError) as error:
-            return _warning(f"its payload cannot be read: {error}.")
+            answer = client.refusal if client.comes_before_a_call(request["payload"]) else client.warning
+            return answer(f"The hook's payload cannot be read: {error}.")
         try:
             notice = self._recorder().handle(payload, request["env"])
         except Exception as error:
             cause = masked(_cause(error), request["env"])
-            if payload.moment is not Moment.BEFORE_CALL:
-                client.leave_a_trace(str(self._project.state), request)
-            elif not is_harmless(payload):
-                return client.BLOCK, "", f"Rollback Ledger stopped this call, which it could not undo. {cause}\n"
-            return _warning(cause)
+            if payload.moment is Moment.BEFORE_CALL:
+                return client.warning(cause) if is_harmless(payload) else client.refusal(cause)
+            client.leave_a_trace(str(self._project.state), request)
+            return client.warning(cause)
+        self._handled.append(request["expires_at"])
         self._wants_a_first_look = payload.moment is Moment.SESSION_STARTED
         if notice is None:
             return 0, "", ""
@@ -131,7 +137,8 @@ class Helper:
             except (EOFError, ValueError, RecursionError):
                 logger.warning("The trace of a missed hook cannot be read: %s", trace)
             else:
-                self._opened.catch_up(payload, os.environ, was_blocked=request["was_blocked"])
+                if request["was_blocked"] or request["expires_at"] not in self._handled:
+                    self._opened.catch_up(payload, os.environ, was_blocked=request["was_blocked"])
             trace.unlink()
         return self._opened
 
@@ -152,10 +159,6 @@ def _cause(error: Exception) -> str:
     if not isinstance(error, _EXPECTED):
         logger.error("A request failed.", exc_info=error)
     return printable(describe(error, with_type=not isinstance(error, _EXPECTED)))
-
-
-def _warning(cause: str) -> Answer:
-    return 0, json.dumps({"systemMessage": f"Rollback Ledger could not record this: {cause}"}), ""
 
 
 def main(root: str, state: str, listener: str) -> None:

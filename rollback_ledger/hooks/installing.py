@@ -1,6 +1,7 @@
 """Adds the hooks to an agent's settings in a project, finds them there, and takes them out."""
 
 import json
+import os
 import re
 import shlex
 import stat
@@ -46,6 +47,7 @@ class SettingsFile:
         self.agent = agent
         self.root = root
         self.path = root / agent.settings_file
+        self._target = Path(os.path.realpath(self.path))
 
     def commands(self) -> dict[str, Command]:
         """Ours, by event."""
@@ -80,7 +82,7 @@ class SettingsFile:
             if moment is not Moment.SESSION_ENDED and event != "Interrupt":  # Codex allows those only a moment.
                 hook["timeout"] = self.agent.timeout
             groups.append({"hooks": [hook]})
-        _replace(self.path.resolve(), _laid_out_like(content, wanted))
+        _replace(self._target, _laid_out_like(content, wanted))
         return True
 
     def uninstall(self, state: Path) -> bool:
@@ -92,9 +94,9 @@ class SettingsFile:
         kept = self._original(state)
         original = kept.read_bytes() if kept.exists() else None
         if original is None or _without_empty_hooks(_parse(original, kept)) != _without_empty_hooks(wanted):
-            _replace(self.path.resolve(), _laid_out_like(content, wanted))
+            _replace(self._target, _laid_out_like(content, wanted))
         elif original or self.path.is_symlink():
-            _replace(self.path.resolve(), original)
+            _replace(self._target, original)
         else:
             self.path.unlink()
             with suppress(OSError):
@@ -107,7 +109,7 @@ class SettingsFile:
 
     def _read(self) -> bytes | None:
         try:
-            with disk.open_regular(self.path.resolve()) as descriptor:
+            with disk.open_regular(self._target) as descriptor:
                 if disk.size_of(descriptor) > _MAX_SETTINGS_BYTES:
                     raise _unusable(self.path, "it is larger than 8 MiB")
                 return b"".join(disk.chunks(descriptor))

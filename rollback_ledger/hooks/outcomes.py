@@ -1,12 +1,14 @@
 """What `undo` says of the turns that it rewinds, beforehand and afterwards."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import BaseModel
 
 from rollback_schemas.reports import StepReport
 from rollback_schemas.vocabulary import GONE, Reversibility, StepStatus
+
+NEVER_REPORTED = "The agent never reported its end. If it was refused, there is nothing to do."
 
 _PATHS_NAMED = 8
 
@@ -16,11 +18,17 @@ Status = Literal["nothing_to_undo", "preview", "rolled_back", "needs_human", "ro
 class StepOutcome(BaseModel):
     id: str
     what: str
+    reversibility: str
     status: str
     restored: list[str] = []
     """In a preview, those that would be."""
     not_undone: list[str] = []
     """A sentence for each thing that stands, or would."""
+
+    @classmethod
+    def of(cls, step: StepReport) -> Self:
+        what = step.args.get("what", step.action)
+        return cls(id=step.id, what=what, reversibility=step.reversibility.value, status=step.status.value)
 
 
 class TurnOutcome(BaseModel):
@@ -36,6 +44,7 @@ class TurnOutcome(BaseModel):
 
 class Outcome(BaseModel):
     project: str
+    url: str
     status: Status
     turns: list[TurnOutcome]
     """Newest first."""
@@ -49,7 +58,7 @@ class Outcome(BaseModel):
 
 def outcome_of(step: StepReport) -> StepOutcome:
     """Of a step that has been rewound."""
-    outcome = StepOutcome(id=step.id, what=str(step.args.get("what", step.action)), status=step.status)
+    outcome = StepOutcome.of(step)
     if step.status is StepStatus.REVERSED:
         outcome.restored = paths_of(step)
     elif step.reversibility is Reversibility.TRUE_SIDE_EFFECT and step.status not in GONE:
@@ -64,8 +73,7 @@ def paths_of(step: StepReport) -> list[str]:
 
 
 def reasons_of(side_effect: StepReport) -> list[str]:
-    doubt = "The agent never reported its end. If it was refused, there is nothing to do."
-    return [side_effect.args["why"], *[doubt] * side_effect.in_doubt]
+    return [side_effect.args["why"], *[NEVER_REPORTED] * side_effect.in_doubt]
 
 
 def some_of(paths: Sequence[str]) -> str:

@@ -73,8 +73,9 @@ class Payload:
 
     @property
     def fingerprint(self) -> str:
-        """Stands in for an id, which Gemini CLI does not give its calls."""
-        return sha256(json.dumps([self.tool, self.arguments], sort_keys=True).encode()).hexdigest()
+        """Stands in for an id, which Gemini CLI does not give its calls. A user may amend an edit's text."""
+        known_by = self.arguments.get("file_path") if self.tool in self.agent.edit_tools else self.arguments
+        return sha256(json.dumps([self.tool, known_by], sort_keys=True).encode()).hexdigest()
 
     @property
     def cwd(self) -> Path:

@@ -77,7 +77,7 @@ class Project:
         except TimeoutError:
             raise LedgerError(f"The project's helper process did not answer within {seconds:g} s.") from None
         except OSError as failure:
-            raise LedgerError(f"The project's record cannot be reached: {failure}") from None
+            raise LedgerError(f"The project's record cannot be reached. {failure}") from None
         if error:
             raise LedgerError(error)
         return answer

@@ -44,16 +44,19 @@ class Reach:
 
 
 def is_harmless(payload: Payload) -> bool:
-    return _matches(payload.tool, payload.agent.harmless_tools)
+    return "mcp_context" not in payload.fields and _matches(payload.tool, payload.agent.harmless_tools)
 
 
 def reach_of(payload: Payload, policy: WorkspacePolicy, env: Mapping[str, str]) -> Reach:
-    if payload.tool == payload.agent.shell and payload.command:
-        reach = _of_a_command(payload, policy, env)
-    elif payload.tool in payload.agent.edit_tools and payload.edited:
-        reach = _of_an_edit(payload, policy)
-    else:
-        reach = _of_another_tool(payload, policy, env)
+    try:
+        if payload.tool == payload.agent.shell and payload.command:
+            reach = _of_a_command(payload, policy, env)
+        elif payload.tool in payload.agent.edit_tools and payload.edited:
+            reach = _of_an_edit(payload, policy)
+        else:
+            reach = _of_another_tool(payload, policy, env)
+    except (ValueError, OSError, RecursionError) as error:
+        reach = Reach("tool", f"{payload.tool} {payload.command}", [f"What it may do cannot be told: {error}."])
     beyond = [*reach.beyond, *["It was aimed at another machine."] * payload.is_remote]
     return replace(reach, what=masked(reach.what, env), beyond=[masked(reason, env) for reason in beyond])
 

@@ -36,7 +36,7 @@ class Recorder:
     def __init__(self, project: Project, url: str) -> None:
         self.project = project
         self._location = location = locate(url)
-        self.site = location.site
+        self.url, self.site = location.url, location.site
         self.journal = Journal(project.state / ("journal" if url == project.own_url else f"journal-{name_for(url)}"))
         self._runtime = Runtime(CATALOG, location, worker=True, lease=_LEASE_SECONDS, approve=None, loop=None)
         self.client = self._runtime.client
@@ -121,7 +121,7 @@ class Recorder:
         self._abandon(call for call in self.calls.open if time.time() - call.began_at > _LONGEST_CALL_SECONDS)
         self._read_policy()
         self.conversations.begin_turn(payload.conversation, masked(payload.prompt, env, _LONGEST_PROMPT))
-        self.project.remember(self._location.url)
+        self.project.remember(self.url)
 
     def _before(self, payload: Payload, env: Mapping[str, str]) -> None:
         if self._policy_problem:

@@ -23,7 +23,7 @@ from rollback_producers.errors import Refusal, UnknownRun
 from rollback_producers.run import REWIND_SECONDS
 from rollback_schemas.base import utc
 from rollback_schemas.events import RewindStarted
-from rollback_schemas.limits import MAX_STEPS
+from rollback_schemas.limits import MAX_STEPS, split_step_id
 from rollback_schemas.reports import Report, StepReport
 from rollback_schemas.vocabulary import GONE, Reversibility, StepStatus
 
@@ -46,12 +46,20 @@ def preview(recorder: Recorder, turns: int) -> Outcome:
     for turn, steps in found:
         planned = [_planned(recorder, step, foreseen.get(step.id)) for step in steps]
         outcomes.append(_of_turn(turn, planned, is_unfinished=bool(recorder.open_in(turn.conversation))))
-    return Outcome(project=str(recorder.project.root), status="preview" if found else "nothing_to_undo", turns=outcomes)
+    return Outcome(
+        project=str(recorder.project.root),
+        url=recorder.url,
+        status="preview" if found else "nothing_to_undo",
+        turns=outcomes,
+    )
 
 
 def undo(recorder: Recorder, turns: int, previewed: list[str], by: str) -> Outcome:
     found = list(islice(_turns_with_changes(recorder), turns))
     if [step.id for each in found for step in each.steps] != previewed:
+        run_id = split_step_id(previewed[0])[0]
+        if any(step.id == previewed[0] and step.rewound for step in recorder.client.report(run_id).steps):
+            raise Refusal(f"This undo has already been begun. `rollback-ledger show {run_id}` tells how far it is.")
         raise Refusal("The agent has gone on since the preview, so nothing was undone. Stop it, and try again.")
     conversations = {each.turn.conversation for each in found}
     for call in reversed([call for call in recorder.calls.open if call.conversation in conversations]):
@@ -76,7 +84,9 @@ def undo(recorder: Recorder, turns: int, previewed: list[str], by: str) -> Outco
     status: Status = "needs_human" if stands else "rolled_back"
     if not all(part.status.settled for part in parts):
         status = "rolling_back"
-    return Outcome(project=str(recorder.project.root), status=status, turns=outcomes, left_from_before=left)
+    return Outcome(
+        project=str(recorder.project.root), url=recorder.url, status=status, turns=outcomes, left_from_before=left
+    )
 
 
 def _depth(recorder: Recorder, chosen: list[Turn]) -> int:
@@ -144,7 +154,7 @@ def _open_call(recorder: Recorder, step: StepReport) -> OpenCall | None:
 
 
 def _planned(recorder: Recorder, step: StepReport, foreseen: Foresight | None) -> StepOutcome:
-    outcome = StepOutcome(id=step.id, what=step.args["what"], status=step.status)
+    outcome = StepOutcome.of(step)
     if step.reversibility is Reversibility.TRUE_SIDE_EFFECT:
         outcome.not_undone = reasons_of(step)
     elif call := _open_call(recorder, step):

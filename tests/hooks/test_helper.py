@@ -87,11 +87,29 @@ def test_what_is_no_payload_blocks_nothing(claude, payload):
     assert "cannot be read" in claude.send("before", payload=payload, warns=True)
 
 
+def test_a_call_whose_payload_is_cut_short_is_stopped(claude):
+    assert "cannot be read" in claude.send("before", payload='{"hook_event_name": "PreToolUse", "tool_', expect=2)
+
+
+def test_a_ledger_that_cannot_be_opened_stops_calls_until_it_is_mended(claude, root):
+    (project := Project.at(root)).stop_helper()
+    kept = (ledger := project.state / "ledger.db").rename(project.state / "kept.db")
+    ledger.mkdir()
+    claude.send("prompt", prompt="While it was broken.", warns=True)
+    assert "ledger.db" in claude.send("before", **claude.command("rm notes.txt"), expect=2)
+    ledger.rmdir()
+    kept.rename(ledger)
+    claude.shell("rm notes.txt")
+    assert "While it was broken." in undo()
+
+
 def test_a_payload_with_odd_fields_is_still_recorded(claude):
     claude.session = "../\n\udcff" * 100
     claude.prompt("\udcff")
     claude.end(claude.begin({"tool_name": "new\udcff", "tool_input": [1], "tool_use_id": " \n", "cwd": 3}))
-    assert "The tool new" in undo(expect=3)
+    claude.end(claude.call("Write", file_path="a\0b"))
+    printed = undo(expect=3)
+    assert "The tool new" in printed and "cannot be told" in printed
 
 
 def test_a_helper_makes_way_for_another_release(claude, root, tmp_path):

@@ -68,7 +68,7 @@ def test_a_push_is_named_and_the_commit_is_undone(agent, root, tmp_path):
     assert "git push" in undo(expect=3).partition("only part")[2]
     assert subprocess.check_output(["git", "log", "--format=%s"], text=True) == "first\n"
     assert "git push" in agent.prompt().partition("NOT undone")[2].partition("Undone")[0]
-    assert "git push" in command("cases", "--json")
+    assert "git push" in command("cases", "list", "--json")
 
 
 def test_what_an_earlier_undo_left_counts_until_its_case_is_closed(claude):
@@ -76,7 +76,7 @@ def test_what_an_earlier_undo_left_counts_until_its_case_is_closed(claude):
         claude.turn(text)
     undo(expect=3)
     assert "left by an earlier undo" in undo(expect=3)
-    command("cases", "waive", f"{claude.run_id}:4", "--note", "It did nothing.")
+    command("cases", "waive", f"{claude.run_id}:4", "--reason", "It did nothing.")
     undo()
 
 
@@ -200,6 +200,26 @@ def test_a_project_that_was_emptied_of_its_hooks_too_comes_back(claude, root):
     claude.turn("rm -rf .claude .codex .gemini .env notes.txt src")
     undo()
     assert files(root) == before and (root / ".claude/settings.json").exists()
+
+
+def test_a_project_that_was_deleted_whole_comes_back(claude, root, monkeypatch):
+    before = files(root)
+    claude.prompt()
+    claude.work(call := claude.begin(claude.command(f"rm -rf {root}")))
+    claude.started_in = root.parent
+    claude.end(call)
+    with pytest.raises(InvalidInput, match="has been deleted"):
+        undo()
+    root.mkdir()
+    monkeypatch.chdir(root)
+    undo(expect=3)
+    assert files(root) == before
+
+
+def test_a_call_that_another_hook_rewrote_is_judged_as_it_ran(claude):
+    claude.prompt()
+    claude.end(claude.begin(claude.command("ls")), tool_input={"command": "git push"})
+    assert "git push" in undo(expect=3)
 
 
 def test_a_conversation_goes_on_after_its_run_was_rolled_back_whole(claude, root):
