@@ -1,5 +1,6 @@
 """Reading in pieces and writing durably."""
 
+import ctypes
 import errno
 import os
 import stat
@@ -136,6 +137,17 @@ def rename(source: Path, destination: Path) -> None:
 def unlink(path: Path) -> None:
     path.unlink()
     sync_directory(path.parent)
+
+
+def sync_file_system(path: Path) -> None:
+    """Make all that was written to this path's file system durable, which is quicker than an fsync for each file."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        libc = ctypes.CDLL(None, use_errno=True)
+        if libc.syncfs(descriptor) != 0:
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), str(path))
+    finally:
+        os.close(descriptor)
 
 
 def make_private_folder(path: Path) -> None:

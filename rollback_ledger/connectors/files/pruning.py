@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from rollback_ledger.client import Client
+from rollback_ledger.connectors.workspace import pruning as folders
 from rollback_producers.errors import UnknownRun
 from rollback_producers.site import Site
 from rollback_producers.snapshots import Holder, Snapshots, Tally
@@ -37,4 +38,6 @@ def prune(client: Client, site: Site, *, older_than: float = 0, dry_run: bool = 
             return False
         return number in keys and keys[number] == holder.idempotency_key
 
-    return Pruned(*Snapshots(site).prune(may_go, dry_run=dry_run))
+    pruned, kept = Snapshots(site).prune(may_go, dry_run=dry_run)
+    folders.prune(site, may_go, pruned, kept, dry_run=dry_run)
+    return Pruned(pruned, kept)
