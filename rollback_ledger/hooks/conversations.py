@@ -52,7 +52,7 @@ class Conversations:
         return self._held[run_id]
 
     def pause(self, conversation: str) -> None:
-        """A run that is paused needs no lease to be renewed. An open-ended one stays so for ever."""
+        """An open-ended run can stay paused for ever."""
         for run_id in [run_id for run_id in self._held if run_id.partition(".")[0] == conversation]:
             run = self._held.pop(run_id)
             if self._status(run_id) is RunStatus.RUNNING:

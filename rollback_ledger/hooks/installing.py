@@ -88,6 +88,8 @@ class SettingsFile:
     def uninstall(self, state: Path) -> bool:
         """False if there were none. A file that has not changed otherwise is again what it was, byte for byte."""
         content = self._read()
+        if _CLIENT.encode() not in (content or b"").replace(b"\0", b""):  # In UTF-16 too.
+            return False
         settings = _parse(content, self.path)
         if (wanted := _without_ours(settings)) == settings:
             return False

@@ -23,7 +23,9 @@ from rollback_schemas.errors import InvalidInput
 from rollback_schemas.limits import MAX_NAME_LENGTH, clip, split_step_id
 from rollback_schemas.reports import printable
 
-_LEASE_SECONDS = 30
+_WORKERS_LEASE_SECONDS = 10
+_RUNS_LEASE_SECONDS = 600
+"""An open-ended run outlives its lease, so frequent renewals would only fill the log."""
 _DRAIN_SECONDS = 30
 _LONGEST_PROMPT = 200
 _LONGEST_CALL_SECONDS = 2 * 3600
@@ -38,7 +40,8 @@ class Recorder:
         self._location = location = locate(url)
         self.url, self.site = location.url, location.site
         self.journal = Journal(project.state / ("journal" if url == project.own_url else f"journal-{name_for(url)}"))
-        self._runtime = Runtime(CATALOG, location, worker=True, lease=_LEASE_SECONDS, approve=None, loop=None)
+        self._runtime = Runtime(CATALOG, location, worker=True, lease=_WORKERS_LEASE_SECONDS, approve=None, loop=None)
+        self._runtime.session.leases.seconds = _RUNS_LEASE_SECONDS
         self.client = self._runtime.client
         labels = {"project": clip(printable(str(project.root)), MAX_NAME_LENGTH).strip()}
         self.conversations = Conversations(self._runtime.session, self.client, self.journal, labels)
@@ -62,7 +65,6 @@ class Recorder:
                 self._batch_ended(payload)
             case Moment.TURN_ENDED:
                 self._abandon(call for call in self.open_in(payload.conversation) if call.subagent == payload.subagent)
-                self.rest(payload.conversation)
             case Moment.SESSION_ENDED:
                 self._abandon(self.open_in(payload.conversation))
                 self.rest(payload.conversation)
@@ -89,6 +91,7 @@ class Recorder:
         return [call for call in self.calls.open if call.conversation == conversation]
 
     def rest(self, conversation: str) -> None:
+        """Not after each turn, since resuming a run takes longer the more steps it has."""
         if not self.open_in(conversation):
             self.conversations.pause(conversation)
 

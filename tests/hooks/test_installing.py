@@ -79,6 +79,7 @@ def test_a_file_that_cannot_be_kept_whole_is_refused(own_root, content, cause):
     path = settings_with(own_root, content)
     with pytest.raises(InvalidInput, match=cause):
         command("hooks", "install", "claude-code")
+    assert "no such hooks" in command("hooks", "uninstall")
     assert path.read_bytes() == content
 
 
