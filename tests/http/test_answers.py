@@ -57,7 +57,7 @@ def test_410_means_gone(scene):
     assert verdicts(s.roll_back()) == ["reversed"]
 
 
-@pytest.mark.parametrize("kind", NOT_GONE.keys() - {"error object"})
+@pytest.mark.parametrize("kind", NOT_GONE)
 def test_nothing_is_written_if_the_read_before_fails(scene, kind, sleeps):
     status, details = NOT_GONE[kind]
     s = scene(create_by="PUT")
@@ -159,6 +159,14 @@ def test_a_write_that_was_done_despite_a_503_stays_in_doubt(scene, sleeps):
     s.around("PATCH", after=lambda: httpx.Response(503, headers={"Retry-After": "1"}))
     error, report = s.failed(lambda: s.customers.update(7, {"plan": "pro"}))
     assert (error.in_doubt, verdicts(report), s.ada) == (True, ["reversed"], ADA)
+
+
+def test_a_patch_that_no_condition_guards_is_not_repeated(scene, sleeps):
+    s = scene({"etags": None})
+    s.around("PATCH", after=lambda: httpx.Response(503, headers={"Retry-After": "1"}))
+    with s.ledger.run(), pytest.raises(HttpError):
+        s.customers.update(7, {"plan": "pro"})
+    assert len(s.api.writes) == 1
 
 
 def test_a_client_that_raises_for_status_works(scene):

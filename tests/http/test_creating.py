@@ -35,6 +35,19 @@ def test_a_post_that_finds_an_existing_record_deletes_nothing(scene):
     assert (step.reason, "`created_status=200`" in step.detail, s.ada) == ("conflict", True, ADA)
 
 
+def test_a_201_for_a_record_that_was_listed_already_deletes_nothing(scene):
+    s = scene({"etags": None})
+    s.answer("POST", 201, json=ADA)
+    (step,) = s.undone(lambda: s.customers.create({"name": "Ada"})).steps
+    assert (step.reason, "had already" in step.detail, s.ada) == ("conflict", True, ADA)
+
+
+def test_a_post_with_the_id_of_an_existing_record_is_refused(scene):
+    s = scene({"takes_posted_ids": True})
+    error, _ = s.failed(lambda: s.customers.create({"id": 7, "name": "Bo"}))
+    assert (type(error), "/customers/7 exists already" in str(error), s.ada) == (HttpRefused, True, ADA)
+
+
 def test_a_server_can_be_declared_to_say_200_for_something_new(scene):
     s = scene({"created_status": 200}, created_status=200)
     assert (verdicts(s.undone(create(s))), list(s.api.records)) == (["reversed"], ["/customers/7"])
@@ -70,9 +83,12 @@ def test_an_answer_with_no_usable_id_is_a_case(scene, answer):
 
 @pytest.mark.parametrize("status", [201, 202])
 def test_the_id_of_a_job_is_not_taken_for_a_record(scene, status):
-    s = scene({"etags": None})
-    s.answer("POST", status, json={"id": 7, "state": "queued"})
-    assert (s.undone(create(s)).status, s.ada) == ("needs_human", ADA)
+    s = scene()
+    job = httpx.Response(status, json={"id": 7, "state": "queued"}, headers={"ETag": '"1"'})
+    s.api.intercept = lambda request: {"POST": job, "GET": httpx.Response(405)}.get(
+        request.url.path == "/v1/customers" and request.method
+    )
+    assert (s.undone(lambda: s.customers.create({"nickname": "Bo"})).status, s.ada) == ("needs_human", ADA)
 
 
 def test_work_that_is_accepted_and_done_later_is_undone(scene):

@@ -119,6 +119,11 @@ def test_a_soft_delete(scene, method):
     assert (verdicts(report), s.ada, s.api.records["/customers/100"]["deleted"]) == (["reversed"] * 2, ADA, True)
 
 
+def test_a_soft_delete_whose_mark_is_an_ignored_field(scene):
+    s = scene({"soft_deletes": True}, gone_if=is_deleted, undo_delete_by="PATCH", ignore=["del*"])
+    assert (verdicts(s.undone(delete(s))), s.ada) == (["reversed"], ADA)
+
+
 def test_a_soft_delete_that_was_not_declared_is_a_case_that_says_so(scene):
     s = scene({"soft_deletes": True})
     (step,) = s.undone(lambda: s.customers.create({"name": "Bo"})).steps

@@ -140,6 +140,13 @@ def test_the_same_value_is_not_unchanged_if_the_server_acts_on_it(scene):
     assert (step.status, "verified" in step.detail) == ("needs_human", True)
 
 
+def test_a_patch_that_only_some_servers_would_pass_over_is_not_taken_for_unchanged(scene):
+    s = scene({"merges": False, "lag": 3, "answers_with_record": False})
+    s.api.seed("/customers/7", id=7, address={"city": "Oslo"})
+    assert verdicts(s.undone(lambda: s.customers.update(7, {"address": {}}))) == ["reversed"]
+    assert s.ada == {"id": 7, "address": {"city": "Oslo"}}
+
+
 def test_true_is_not_taken_for_one(scene):
     s = scene()
     s.api.seed("/customers/7", id=7, seats=1)
@@ -189,6 +196,22 @@ def test_a_field_that_no_read_shows_is_never_reversed(scene, password, others, a
         assert s.ada["plan"] == "free"
     Casework(s.ledger._runtime.client, "tester").retry(step.id)
     assert s.ledger.wait(s.run_id).status == "needs_human"
+
+
+def test_a_hidden_password_whose_answer_was_lost_is_never_reversed(scene):
+    s = scene({"hidden": ("password",)})
+    s.around("PATCH", after=lose_the_answer)
+    _, report = s.failed(lambda: s.customers.update(7, {"password": "new-password"}))
+    assert report.status == "needs_human"
+
+
+@pytest.mark.parametrize("others", [{}, {"plan": "pro"}])
+@pytest.mark.parametrize("habits", [{}, {"lag": 3, "answers_with_record": False}])
+def test_an_ignored_field_that_the_step_itself_set_is_never_reversed(scene, others, habits):
+    s = scene(habits, ignore=["*_at"])
+    s.api.seed("/customers/7", **ADA, expires_at="2031")
+    (step,) = s.undone(lambda: s.customers.update(7, {"expires_at": "2040"} | others)).steps
+    assert (step.status, "expires_at" in step.model_dump_json(), s.ada["plan"]) == ("needs_human", True, "free")
 
 
 def test_envelopes(scene):

@@ -1,6 +1,5 @@
 """With the test kit, as agents' tools, and as the page and the example show it. The API is simulated."""
 
-import json
 import re
 import subprocess
 import sys
@@ -127,7 +126,7 @@ def test_a_fastapi_app_through_its_test_client():
         notes[1] = note | {"id": 1}
         return notes[1]
 
-    @app.api_route("/notes/{key}", methods=["GET"])
+    @app.get("/notes/{key}")
     def read(key: int):
         if key not in notes:
             raise HTTPException(404)
@@ -142,7 +141,7 @@ def test_a_fastapi_app_through_its_test_client():
     with MemoryLedger(actions) as ledger:
         with ledger.run() as run:
             resource.create({"text": "a"})
-        assert json.dumps(notes) == '{"1": {"text": "a", "id": 1}}'
+        assert notes == {1: {"text": "a", "id": 1}}
         ledger.rollback(run.id)
         assert (verdicts(ledger.wait(run.id)), notes) == (["reversed"], {})
 
@@ -158,7 +157,7 @@ def test_the_example():
 def test_the_first_code_on_the_page(monkeypatch, capsys):
     api = Api(VirtualClock())
     reset(api)
-    monkeypatch.setattr(httpx.HTTPTransport, "handle_request", lambda self, request: request.read() * 0 or api(request))
+    monkeypatch.setattr(httpx.HTTPTransport, "handle_request", lambda self, request: api(request))
     code = re.search(r"```python\n(.*?)```", (ROOT / "docs" / "http.md").read_text(), re.DOTALL)[1]
     exec(code, {})
     assert ("was rolled back (2 reversed)" in capsys.readouterr().out, api.records) == (True, {"/customers/7": ADA})

@@ -14,7 +14,7 @@ def serving(folder):
     settings = {
         "provider_mapping": {"/": str(folder)},
         "simple_dc": {"user_mapping": {"*": {USER: {"password": PASSWORD}}}},
-        "http_authenticator": {"accept_basic": True, "accept_digest": True, "default_to_digest": False},
+        "http_authenticator": {"accept_basic": True, "accept_digest": False, "default_to_digest": False},
         "property_manager": True,
         "verbose": 0,
         "logging": {"enable": False},

@@ -32,8 +32,11 @@ class Receipt(TypedDict, total=False):
     """Of the same, if no read had shown it yet."""
     status: int
     unshown: list[str]
-    """Fields that were sent, and whose new values no read shows."""
+    """Fields that were sent, and whose new values no read shows, or no comparison looks at."""
     weak_etags_match: bool
+    collection_answers: bool
+    was_listed: bool
+    """The id that a POST gave was in the collection already."""
 
 
 class Change(ABC):
@@ -60,9 +63,16 @@ class Change(ABC):
     @abstractmethod
     async def take_back(self, current: State) -> None: ...
 
+    def possible_outcomes(self) -> list[State]:
+        return [self.predicted()]
+
     @property
     def url(self) -> str:
         return self.declared.template.url(self.args)
+
+    @property
+    def id(self) -> Any:
+        return self.args[self.declared.template.names[-1]]
 
     @cached_property
     def public_url(self) -> str:
@@ -138,9 +148,10 @@ class Change(ABC):
             receipt["digest"] = self.remote.digest(left)
         if self.remote.habits.matches_weak_etags:
             receipt["weak_etags_match"] = True
-        unchanged = self.remote.are_same(left or self.predicted(), self.before) and not more.get("unshown")
+        may_have_left = self.possible_outcomes() if left is None else [left]
+        unchanged = all(self.remote.are_same(one, self.before) for one in may_have_left) and not more.get("unshown")
         return {
-            "id": self.args[self.declared.template.names[-1]],
+            "id": self.id,
             "record": None if left is None else fit_for_result((self.before if left.is_gone else left).fields),
             "changed": not unchanged,
             "receipt": receipt | {name: value for name, value in more.items() if value},

@@ -5,8 +5,10 @@ from urllib.parse import quote
 
 import httpx
 
-_SECRET_NAME = re.compile(
-    r"auth|token|secret|passw|signature|session|(api|access|subscription|private)[-_]?key|^(key|sig|code|sid)$", re.I
+SECRET_NAME = re.compile(
+    r"authorization|auth\b|token|secret|passw|signature|session|(api|access|subscription|private|functions)[-_]?key"
+    r"|^(key|sig|code|sid)$",
+    re.IGNORECASE,
 )
 _SHORTEST = 8
 """Anything shorter would turn up in honest data by chance."""
@@ -20,5 +22,5 @@ def public_url(url: httpx.URL) -> str:
 def credentials_in(request: httpx.Request) -> set[str]:
     cookies = (cookie.strip().partition("=")[::2] for cookie in request.headers.get("Cookie", "").split(";"))
     named = [*request.headers.multi_items(), *request.url.params.multi_items(), *cookies]
-    values = {value.rpartition(" ")[2] for name, value in named if _SECRET_NAME.search(name)} | {request.url.password}
+    values = {value.rpartition(" ")[2] for name, value in named if SECRET_NAME.search(name)} | {request.url.password}
     return {form for value in values if len(value) >= _SHORTEST for form in (value, quote(value, safe=""))}

@@ -73,9 +73,11 @@ class Deletion(Change):
     async def _unmark(self, current: State, format: Json) -> Answer:
         if not current.fields:
             raise Conflict("It is gone, and not just marked as deleted, so no PATCH can bring it back.")
-        marked, before = (without(state.fields, self.remote.ignore) for state in (current, self.before))
-        patch = records.merge_patch(marked, before)
-        patch = {key: value for key, value in patch.items() if not records.are_equal(marked.get(key), before.get(key))}
+        patch = records.merge_patch(current.fields, self.before.fields)
+        patch = {key: value for key, value in patch.items() if not records.are_equal(value, current.fields.get(key))}
+        # The mark may be among the ignored fields, as `deleted_at` is for `*_at`.
+        if format.gone_if is not None and not format.gone_if(current.fields | without(patch, self.remote.ignore)):
+            patch = without(patch, self.remote.ignore)
         return await self.write_over(current, "PATCH", format.payload_of(patch))
 
     def _id_in(self, answer: Answer) -> str | None:
@@ -85,7 +87,7 @@ class Deletion(Change):
 
     def _require_same_id(self, answer: Answer) -> None:
         old = (
-            str(self.args[self.declared.template.names[-1]]),
+            str(self.id),
             str(self.before.fields.get(self.format.assigned_field)),
         )
         if isinstance(self.format, Json) and (new := self._id_in(answer)) not in (None, *old) and answer.status != 202:

@@ -1,6 +1,7 @@
 """The two kinds of body: JSON records, and raw content such as a WebDAV server's files."""
 
 import mimetypes
+import re
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,6 +15,9 @@ from rollback_ledger.connectors.http.transport import MAX_BODY_BYTES, Answer, Pa
 from rollback_producers.secrets import scrub_json
 from rollback_schemas.errors import InvalidInput, LimitExceeded
 from rollback_schemas.snapshots import without
+
+_STORED_HEADER = re.compile(r"content-(disposition|language|encoding)|x-\w+-meta-.+")
+"""An object store keeps these with the content."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,8 @@ class Json:
         if record is None:
             where = f" under `{'.'.join(self.envelope)}`" if self.envelope else ""
             raise answer.error(f"It holds no JSON object{where}, so it may be a sign-in page or an error.")
+        if self.id_field not in record and (record.get("error") or record.get("errors")):
+            raise answer.error(f"It holds an error and no `{self.id_field}`, so it is not taken for the record.")
         masked = scrub_json(record, answer.credentials)
         if echoes := records.differences(without(record, self.ignore), without(masked, self.ignore)):
             names = scrub_json(", ".join(sorted(echoes)), answer.credentials)
@@ -74,7 +80,7 @@ class Json:
     def payload_of(self, body: Any) -> Payload:
         for key in reversed(self.request_envelope):
             body = {key: body}
-        return Payload(records.encode(body), self.content_type)
+        return Payload(records.encode(body), {"Content-Type": self.content_type})
 
     def _unmasked_record_in(self, answer: Answer) -> Record | None:
         with suppress(ValueError, RecursionError):
@@ -88,9 +94,12 @@ class Raw:
     assigned_field = "content_type"
 
     def state_in(self, answer: Answer) -> State:
-        if answer.is_html and answer.etag is None and "html" not in (mimetypes.guess_type(answer.url)[0] or ""):
-            raise answer.error("It is a web page with no ETag, so it may be a folder's listing, a sign-in or an error.")
+        named_type = mimetypes.guess_type(answer.url)[0]
+        if answer.is_html and not ("html" in named_type if named_type else answer.etag):
+            raise answer.error("It is a web page, so it may be a folder's listing, a sign-in or an error.")
         fields = _fingerprint(answer.body) | {"content_type": answer.headers.get("Content-Type")}
+        if stored := {name: value for name, value in answer.headers.items() if _STORED_HEADER.fullmatch(name)}:
+            fields["headers"] = stored
         return State(fields, etag=answer.etag, content=answer.body)
 
     def record_in(self, answer: Answer) -> Record | None:
@@ -104,12 +113,12 @@ class Raw:
         return _fingerprint(_content(args["body"]))
 
     def payload(self, args: Mapping[str, Any], before: State) -> Payload:
-        return Payload(_content(args["body"]), args["content_type"] or before.fields.get("content_type"))
+        return Payload(_content(args["body"]), _headers(before, args["content_type"]))
 
     def payload_to_restore(self, state: State) -> Payload:
         if state.content is None:
             raise LookupError("The snapshot does not hold the content.")
-        return Payload(state.content, state.fields["content_type"])
+        return Payload(state.content, _headers(state))
 
 
 def _content(body: object) -> bytes:
@@ -119,6 +128,12 @@ def _content(body: object) -> bytes:
     if len(content) > MAX_BODY_BYTES:
         raise LimitExceeded(f"`body` is past the limit of {MAX_BODY_BYTES >> 20} MiB.")
     return content
+
+
+def _headers(state: State, content_type: str | None = None) -> dict[str, str]:
+    """The content has been decoded, so an encoding is only compared."""
+    headers = {"Content-Type": content_type or state.fields.get("content_type"), **state.fields.get("headers", {})}
+    return {name: value for name, value in headers.items() if value is not None and name != "content-encoding"}
 
 
 def _fingerprint(content: bytes) -> Record:

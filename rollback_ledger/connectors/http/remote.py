@@ -1,7 +1,9 @@
 """Reads and conditional writes of one kind of resource."""
 
+import re
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import dataclass, replace
+from urllib.parse import urlsplit
 
 from rollback_ledger.connectors.http import records
 from rollback_ledger.connectors.http.formats import Json, Raw
@@ -50,12 +52,12 @@ class Remote:
         payload: Payload | None = None,
         headers: Mapping[str, str] | None = None,
         *,
-        wants_body: bool = True,
+        most_bytes: int | None = None,
     ) -> Answer:
         headers = {"Accept": self.format.accept, **(headers or {})}
-        answer = await self.transport.request(method, url, headers, payload, wants_body=wants_body)
-        if answer.status == 415 and method == "PATCH" and payload is not None:
-            return await self.transport.request(method, url, headers, payload._replace(content_type=_MERGE_PATCH))
+        answer = await self.transport.request(method, url, headers, payload, most_bytes=most_bytes)
+        if answer.status == 415 and method == "PATCH":
+            return await self.transport.request(method, url, {**headers, "Content-Type": _MERGE_PATCH}, payload)
         return answer
 
     async def send_to_collection(
@@ -65,14 +67,14 @@ class Remote:
         payload: Payload | None = None,
         headers: Mapping[str, str] | None = None,
         *,
-        wants_body: bool = True,
+        most_bytes: int | None = None,
     ) -> Answer:
         """A template cannot say whether its collection ends in a slash, so a redirect that only adds one is taken."""
-        answer = await self.send(method, url, payload, headers, wants_body=wants_body)
-        target = answer.headers.get("Location", "").partition("?")[0]
-        if answer.status in (301, 307, 308) and target.startswith(("/", "http")) and f"{answer.url}/".endswith(target):
+        answer = await self.send(method, url, payload, headers, most_bytes=most_bytes)
+        target = re.sub(r"^https?://[^/]*|\?.*", "", answer.headers.get("Location", ""))
+        if answer.status in (301, 307, 308) and target == f"{urlsplit(answer.url).path}/":
             path, mark, query = url.partition("?")
-            return await self.send(method, f"{path}/{mark}{query}", payload, headers, wants_body=wants_body)
+            return await self.send(method, f"{path}/{mark}{query}", payload, headers, most_bytes=most_bytes)
         return answer
 
     async def write_over(

@@ -36,7 +36,7 @@ _REMEDIES = {
 
 class Payload(NamedTuple):
     content: bytes
-    content_type: str | None
+    headers: Mapping[str, str]
 
 
 @dataclass(frozen=True)
@@ -114,21 +114,25 @@ class Transport:
         headers: Mapping[str, str],
         payload: Payload | None = None,
         *,
-        wants_body: bool = True,
+        most_bytes: int | None = None,
     ) -> Answer:
-        """Any answer but a throttle or a server's error. It tries again only where that cannot do a thing twice."""
+        """Any answer but a throttle or a server's error. It tries again only where that cannot do a thing twice.
+
+        With `most_bytes`, a longer body is cut short and is no error.
+        """
+        is_idempotent = method not in ("POST", "PATCH") or "If-Match" in headers
         waited, tries, in_doubt = 0.0, 0, False
         while True:
             tries += 1
             try:
-                answer = await self._send(self._build(method, url, headers, payload), wants_body)
+                answer = await self._send(self._build(method, url, headers, payload), most_bytes)
                 if answer.status in (408, 429) or (answer.status >= 500 and answer.status != 501):
                     raise answer.error()
                 if in_doubt and not answer.is_success:
                     raise HttpError(f"{answer.error()} An earlier try may have worked.", status=answer.status)
                 return answer
             except HttpError as error:
-                is_invited = error.status == 429 or (error.retry_after is not None and method != "POST")
+                is_invited = error.status == 429 or (error.retry_after is not None and is_idempotent)
                 may_repeat = self._is_patient and (is_invited or (method in _READS and error.status != 200))
                 in_doubt = error.in_doubt = in_doubt or error.in_doubt
                 pause = error.retry_after or backoff(tries)
@@ -141,20 +145,18 @@ class Transport:
 
     def _build(self, method: str, url: str, headers: Mapping[str, str], payload: Payload | None) -> httpx.Request:
         # A server that compresses often weakens or alters its ETags too.
-        headers = {"Accept-Encoding": "identity", **headers}
+        headers = {"Accept-Encoding": "identity", **(payload.headers if payload else {}), **headers}
         if method in _READS:
             headers |= {"Cache-Control": "no-cache", "Pragma": "no-cache"}
-        if payload is not None and payload.content_type is not None:
-            headers["Content-Type"] = payload.content_type
         path, _, query = url.partition("?")
         # Or the client's own parameters would replace the template's.
         params = tuple(httpx.QueryParams(query).multi_items()) or None
         content = None if payload is None else payload.content
         return self.client.build_request(method, path, params=params, headers=headers, content=content)
 
-    async def _send(self, request: httpx.Request, wants_body: bool) -> Answer:
+    async def _send(self, request: httpx.Request, most_bytes: int | None) -> Answer:
         try:
-            response, body = await self._exchange(request, wants_body)
+            response, body = await self._exchange(request, most_bytes or MAX_BODY_BYTES)
         except Exception as error:
             # A client's event hook may call `raise_for_status`. So may its sign-in, for a request of its own.
             refusal: httpx.Response | None = getattr(error, "response", None)
@@ -174,20 +176,20 @@ class Transport:
             raise answer.error(f"Its body is past the limit of {MAX_BODY_BYTES >> 20} MiB, so it cannot be kept.")
         return replace(answer, body=bytes(body))
 
-    async def _exchange(self, request: httpx.Request, wants_body: bool) -> tuple[httpx.Response, bytearray]:
+    async def _exchange(self, request: httpx.Request, most_bytes: int) -> tuple[httpx.Response, bytearray]:
         body = bytearray()
         sent: Any = self.client.send(request, stream=True, follow_redirects=False)
         response: httpx.Response = await sent if self.is_async else sent
         try:
-            if wants_body and self.is_async:
+            if self.is_async:
                 async for chunk in response.aiter_bytes():
                     body += chunk
-                    if len(body) > MAX_BODY_BYTES:
+                    if len(body) > most_bytes:
                         break
-            elif wants_body:
+            else:
                 for chunk in response.iter_bytes():
                     body += chunk
-                    if len(body) > MAX_BODY_BYTES:
+                    if len(body) > most_bytes:
                         break
         finally:
             await response.aclose() if self.is_async else response.close()

@@ -6,6 +6,7 @@ from typing import Any
 
 from rollback_ledger.connectors.http import records
 from rollback_ledger.connectors.http.change import Change
+from rollback_ledger.connectors.http.credentials import SECRET_NAME
 from rollback_ledger.connectors.http.errors import HttpError
 from rollback_ledger.connectors.http.formats import Json
 from rollback_ledger.connectors.http.records import ABSENT, Record
@@ -19,7 +20,7 @@ from rollback_schemas.snapshots import without
 class ContentUpdate(Change):
     def predicted(self) -> State:
         content_type = self.args["content_type"] or self.before.fields.get("content_type")
-        return State(self.sent | {"content_type": content_type}, etag=self.before.etag)
+        return State(self.before.fields | self.sent | {"content_type": content_type}, etag=self.before.etag)
 
     def is_ours(self, state: State) -> bool:
         if self.before.is_gone or state.is_gone:
@@ -43,7 +44,15 @@ class RecordUpdate(Change):
     format: Json
 
     def predicted(self) -> State:
-        return State(self._predictions()[0], etag=self.before.etag)
+        return replace(self.possible_outcomes()[0], etag=self.before.etag)
+
+    def possible_outcomes(self) -> list[State]:
+        """Servers differ in what becomes of nulls, of nested objects, and of fields that a PUT leaves out."""
+        before = self.before.fields
+        if self.declared.methods.update == "PATCH":
+            return [State(records.merged(before, self.sent)), State(before | self.sent)]
+        its_id = {key: value for key, value in before.items() if key == self.format.id_field}
+        return [State(its_id | self.sent), State(self.sent), State(before | self.sent)]
 
     def is_ours(self, state: State) -> bool:
         if self.before.is_gone or state.is_gone:
@@ -53,14 +62,14 @@ class RecordUpdate(Change):
             return True
         if state.etag is not None and state.etag == receipt.get("etag") and not self._unshown(state):
             return True
-        return any(self.remote.are_same(state, State(fields)) for fields in self._predictions())
+        return any(self.remote.are_same(state, outcome) for outcome in self.possible_outcomes())
 
     async def make(self, args: Mapping[str, Any]) -> Record:
         answer = await _write(self, args)
         told = self.whole_record_in(answer, self.predicted().fields)
         read = await self.read_back(answer, told)
         left = read or (None if told is None else State(told, etag=answer.etag))
-        unshown = self._secret_fields() if left is None else self._unshown(left)
+        unshown = self._unshown(left)
         return self.outcome(answer, left, etag=None if read else answer.etag, unshown=unshown)
 
     async def read(self) -> State:
@@ -125,28 +134,29 @@ class RecordUpdate(Change):
                 patch[key] = None if value is ABSENT else records.merge_patch(shown, value) if merging else value
         return patch
 
-    def _predictions(self) -> list[Record]:
-        """Servers differ in what becomes of nulls, of nested objects, and of fields that a PUT leaves out."""
-        before = self.before.fields
-        if self.declared.methods.update == "PATCH":
-            return [records.merged(before, self.sent), before | self.sent]
-        its_id = {key: value for key, value in before.items() if key == self.format.id_field}
-        return [its_id | self.sent, self.sent, before | self.sent]
-
-    def _unshown(self, state: State) -> list[str]:
-        names = set(self._secret_fields())
-        for path, value in records.leaves(without(self.sent, self.remote.ignore)):
-            earlier, shown = records.value_at(self.before.fields, path), records.value_at(state.fields, path)
-            asks_for_nothing = value in (None, {}) and (earlier is ABSENT or value == {})
-            if records.are_equal(shown, earlier) and not (asks_for_nothing or records.are_alike(value, earlier)):
-                names.add(".".join(path))
+    def _unshown(self, left: State | None) -> list[str]:
+        """If what the action left is not known, this can go only by the request."""
+        compared = dict(records.leaves(without(self.sent, self.remote.ignore)))
+        names = []
+        for path, value in records.leaves(self.sent):
+            earlier = records.value_at(self.before.fields, path)
+            shown = value if left is None else records.value_at(left.fields, path)
+            if MASK in str(value):
+                is_unshown = True
+            elif value == {} or (value is None and earlier is ABSENT) or records.are_alike(value, earlier):
+                is_unshown = False
+            elif path not in compared:
+                is_unshown = records.are_alike(shown, value)  # Then it was the caller who set it, not the server.
+            elif left is None:
+                is_unshown = self.step.in_doubt and SECRET_NAME.search(path[-1]) is not None
+            else:
+                is_unshown = records.are_equal(shown, earlier)
+            if is_unshown:
+                names.append(".".join(path))
         return sorted(names)
 
-    def _secret_fields(self) -> list[str]:
-        return sorted(".".join(path) for path, value in records.leaves(self.sent) if MASK in str(value))
-
     def _never_shown(self) -> list[str]:
-        return self.receipt.get("unshown") or self._secret_fields()
+        return self.receipt.get("unshown", []) if self.receipt else self._unshown(None)
 
     def _shows_nothing(self) -> bool:
         return bool(self._never_shown()) and self.receipt.get("digest") == self.remote.digest(self.before)
@@ -155,8 +165,8 @@ class RecordUpdate(Change):
         if names := ", ".join(self._never_shown()):
             raise Conflict(
                 f"Any change that reads showed was put back, but they never showed the new value of: {names}. The "
-                "server may hide such a field, as it would a password, or not know it. Put it back by hand, or waive "
-                "the case. If the server wraps its records, declare `envelope=` or `request_envelope=`."
+                "server may hide such a field, as it would a password, or not know it, or `ignore=` leaves it out. "
+                "Put it back by hand, or waive the case. If the server wraps its records, declare `envelope=`."
             )
 
     def _null_or_absent(self, state: State) -> str:
