@@ -48,6 +48,13 @@ def test_a_post_with_the_id_of_an_existing_record_is_refused(scene):
     assert (type(error), "/customers/7 exists already" in str(error), s.ada) == (HttpRefused, True, ADA)
 
 
+def test_an_id_in_the_body_serves_if_the_answer_names_none(scene):
+    s = scene({"takes_posted_ids": True})
+    s.around("POST", after=lambda: httpx.Response(201))
+    report = s.undone(lambda: s.customers.create({"id": "bo", "name": "Bo"}))
+    assert (verdicts(report), list(s.api.records)) == (["reversed"], ["/customers/7"])
+
+
 def test_a_server_can_be_declared_to_say_200_for_something_new(scene):
     s = scene({"created_status": 200}, created_status=200)
     assert (verdicts(s.undone(create(s))), list(s.api.records)) == (["reversed"], ["/customers/7"])

@@ -147,6 +147,12 @@ def test_a_patch_that_only_some_servers_would_pass_over_is_not_taken_for_unchang
     assert s.ada == {"id": 7, "address": {"city": "Oslo"}}
 
 
+def test_a_server_that_answers_with_the_old_record(scene):
+    s = scene({"etags": None})
+    s.around("PATCH", after=lambda: httpx.Response(200, json=ADA))
+    assert (verdicts(s.undone(lambda: s.customers.update(7, {"plan": "pro"}))), s.ada) == (["reversed"], ADA)
+
+
 def test_true_is_not_taken_for_one(scene):
     s = scene()
     s.api.seed("/customers/7", id=7, seats=1)

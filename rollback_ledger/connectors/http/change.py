@@ -202,8 +202,9 @@ class Change(ABC):
         etags = {etag.removeprefix("W/") for etag in (state.etag, answer.etag) if etag is not None}
         if len(etags) > 1:
             return False
+        compared = without(state.fields, self.remote.ignore)
         for path, value in records.leaves(without(told or {}, self.remote.ignore)):
-            shown = records.value_at(without(state.fields, self.remote.ignore), path)
+            shown = records.value_at(compared, path)
             if shown is not ABSENT and not records.are_alike(shown, value):
                 return False
         for path, value in records.leaves(without(self.sent, self.remote.ignore)):

@@ -134,7 +134,7 @@ class CreationByPost(CreationByPut):
         collection = await self._collection_if_any()
         answer = await self.remote.send_to_collection("POST", url, payload, headers)
         self.remote.require_success(answer)
-        if not self._take_id(self._id_in(answer)):
+        if not (self._take_id(self._id_in(answer)) or self._take_id(self.sent.get(id_field))):
             return {"id": None, "record": None, "changed": True, "receipt": {"status": answer.status}}
         # Some servers answer 201 even if they have only found a record, or written over it.
         was_listed = collection is not None and str(self.id) in _ids_in(collection, id_field)

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import httpx
 
-from rollback_ledger.connectors.graph.transport import PATIENCE_SECONDS, _retry_after, backoff
 from rollback_ledger.connectors.http.credentials import credentials_in, public_url
 from rollback_ledger.connectors.http.errors import HttpError
+from rollback_ledger.connectors.retrying import PATIENCE_SECONDS, backoff, retry_after
 from rollback_producers.clock import Clock
 from rollback_producers.secrets import scrub
 from rollback_schemas.limits import MAX_VALUE_BYTES, clip
@@ -169,7 +169,7 @@ class Transport:
                 ) from None
             response, body = refusal, bytearray()
         credentials = credentials_in(request) | credentials_in(response.request)
-        wait = _retry_after(response) if response.status_code in (429, 503) else None
+        wait = retry_after(response) if response.status_code in (429, 503) else None
         url = public_url(request.url)
         answer = Answer(request.method, url, response.status_code, response.headers, b"", credentials, wait)
         if len(body) > MAX_BODY_BYTES:

@@ -67,7 +67,10 @@ class RecordUpdate(Change):
     async def make(self, args: Mapping[str, Any]) -> Record:
         answer = await _write(self, args)
         told = self.whole_record_in(answer, self.predicted().fields)
-        read = await self.read_back(answer, told)
+        # Some servers answer with the record as it was before.
+        digest = self.remote.digest
+        is_old = digest(State(told or {})) == digest(self.before) != digest(self.predicted())
+        read = await self.read_back(answer, None if is_old else told)
         left = read or (None if told is None else State(told, etag=answer.etag))
         unshown = self._unshown(left)
         return self.outcome(answer, left, etag=None if read else answer.etag, unshown=unshown)
