@@ -14,7 +14,18 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
 from rollback_ledger.bulk.words import counted, headline, remarks, tally
-from rollback_ledger.cli.common import Exit, Json, Url, complain, connect, local_time, print_json, print_table, say
+from rollback_ledger.cli.common import (
+    Exit,
+    Json,
+    Url,
+    agrees,
+    complain,
+    connect,
+    local_time,
+    print_json,
+    print_table,
+    say,
+)
 from rollback_schemas.base import utc
 from rollback_schemas.bulk import BulkOf, BulkPreview, BulkRollback, Bulks, PreviewOfBulk
 from rollback_schemas.reports import printable
@@ -66,7 +77,7 @@ def roll_back_many(
             about = {"filter": asked.in_words, "reading": asked.reading, "previewed": _fingerprint(preview)}
             print_json(about | preview.model_dump())
         return
-    if not (consent.yes or _agrees(f"Roll back {counted(len(preview.run_ids), 'run')}?")):
+    if not (consent.yes or agrees(f"Roll back {counted(len(preview.run_ids), 'run')}?")):
         complain("Nothing was rolled back. Answer y, or pass --yes.")
         raise typer.Exit(Exit.ERROR)
     with connect(url, decides=True) as client:
@@ -152,14 +163,6 @@ def _command_for(wanted: RunSearch, newest_start: datetime, fingerprint: str, ur
     ]
     words = [word for name, value in options if value is not None for word in (f"--{name}", value)]
     return shlex.join(["rollback-ledger", "rollback", *words, "--yes"])
-
-
-def _agrees(question: str) -> bool:
-    try:
-        return typer.confirm(question, err=True)
-    except typer.Abort:
-        typer.echo(err=True)
-        return False
 
 
 def _conclude(client: "Client", bulk: BulkRollback, patience: float | None, as_json: bool) -> None:

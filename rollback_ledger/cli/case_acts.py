@@ -158,12 +158,15 @@ def reopen(
 def _act(word: str, case_ids: list[str] | None, filters: Filters, note: str, manner: _Manner) -> None:
     from rollback_ledger.casework import Act, opening, request_for
     from rollback_ledger.casework.many import cases_by_id
+    from rollback_ledger.hooks.project import wake_the_helper
 
     if bool(case_ids) != filters.is_empty:
         raise InvalidInput("Give either the ids of cases or filters, such as --action NAME. `--status open` takes all.")
     act = Act(word)
     request_for(act, "anyone", note)  # A note that will not do is refused before anyone reads a preview.
     with connect(manner.url) as client:
+        if act is Act.RETRY and not manner.dry_run:
+            wake_the_helper(client.log.url)
         if manner.dry_run:
             cases = cases_by_id(client, set(case_ids)) if case_ids else _fitting(client, act, filters)
             _preview(act, cases, manner)

@@ -35,7 +35,7 @@ def show(target: Target, as_json: Json = False) -> None:
         rest = entry.model_dump(exclude_defaults=True, exclude={"kind", "tools", "handlers", "timing"})
         for field, value in {**entry.handlers, **({"timing": timing} if timing else {}), **rest}.items():
             for item in value if isinstance(value, list) else [value]:
-                say(f"  {field:<13}{'yes' if item is True else item}")
+                say(f"  {field:<12} {'yes' if item is True else item}")
 
 
 @_catalog.command()

@@ -5,7 +5,7 @@ from typing import Any
 
 from rollback_ledger.connectors.graph.errors import GraphError, InTheWay
 from rollback_ledger.connectors.graph.settings import Setting
-from rollback_ledger.connectors.graph.transport import PATIENCE_SECONDS, backoff
+from rollback_ledger.connectors.retrying import PATIENCE_SECONDS, backoff
 
 _TRIES_ON_CONFLICT = 5
 

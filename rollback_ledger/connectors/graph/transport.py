@@ -1,27 +1,22 @@
 """HTTP to Graph: tokens, throttling, paging, and whether a failed write may have happened."""
 
 import json
-import random
 import threading
 import time
 from base64 import urlsafe_b64decode
 from collections.abc import Iterator
 from contextlib import suppress
-from email.utils import parsedate_to_datetime
-from math import isfinite
 from typing import Any
 
 import httpx
 
 from rollback_ledger.connectors.graph.errors import GraphError
 from rollback_ledger.connectors.graph.sign_in import SignIn
+from rollback_ledger.connectors.retrying import PATIENCE_SECONDS, backoff, retry_after
 from rollback_producers.forks import in_each_process
 from rollback_schemas.errors import InvalidInput
 
-PATIENCE_SECONDS = 10.0
-"""How long one request may spend waiting to be tried again. A longer wait is left to the ledger's timers."""
 _REQUEST_SECONDS = 15.0
-_FIRST_BACKOFF_SECONDS = 0.2
 _TRIES = 4
 _MOST_PAGES = 1_000
 _LONGEST_MESSAGE = 300
@@ -151,7 +146,7 @@ class Transport:
         passes = status in (401, 408, 429) or response.is_server_error or (status == 409 and not writes)
         kind = _Transient if passes else GraphError
         raise kind(
-            _explain(response), status=status, retry_after=_retry_after(response), in_doubt=writes and not refused
+            _explain(response), status=status, retry_after=retry_after(response), in_doubt=writes and not refused
         )
 
     def _token(self, renew: bool) -> str:
@@ -172,10 +167,6 @@ class Transport:
 
 class _Transient(GraphError):
     """The same request may succeed later."""
-
-
-def backoff(tries: int) -> float:
-    return _FIRST_BACKOFF_SECONDS * 2.0 ** (tries - 1) * random.uniform(0.5, 1)
 
 
 def _checked(base_url: str, allow_http: bool) -> httpx.URL:
@@ -208,16 +199,3 @@ def _explain(response: httpx.Response) -> str:
     if "request-id" in response.headers:
         parts.append(f"Request id: {response.headers['request-id']}.")
     return " ".join(parts)
-
-
-def _retry_after(response: httpx.Response) -> float | None:
-    """Seconds, which may be fractional, or a date."""
-    header = response.headers.get("Retry-After", "")
-    try:
-        seconds = float(header)
-    except ValueError:
-        try:
-            seconds = parsedate_to_datetime(header).timestamp() - time.time()
-        except ValueError:
-            return None
-    return seconds if isfinite(seconds) and seconds > 0 else None

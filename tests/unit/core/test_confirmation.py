@@ -89,6 +89,15 @@ def test_rule_5_unconfirmed_at_the_deadline_is_a_case(seen):
     assert story.elapsed == 10
 
 
+def test_rule_5_an_unconfirmed_case_says_why_the_last_read_failed():
+    story = failed_with(EXTERNAL, attempts=1, confirm_within=1, settle=0)
+    story.undo(1, before="applied", after="unknown")
+    while story.state.status == "rolling_back":
+        story.next_timer()
+        story.read(1, "unknown", detail="The server answered 401.")
+    assert story.state.steps[1].case.detail.endswith("The real state could not be read: The server answered 401.")
+
+
 def test_rule_5_a_replica_that_flips_for_ever_ends_in_a_case():
     story = failed_with(EXTERNAL, attempts=1, confirm_within=10)
     story.undo(1, before="applied", after="applied")

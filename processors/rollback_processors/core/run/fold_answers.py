@@ -187,5 +187,6 @@ def _after_read(
         # After someone else's write, a stale replica may still show ours. Only a full series lifts the stop.
         writes_stopped=seen is Seen.CHANGED or (earlier.writes_stopped and not spans_settle),
         went_unanswered=went_unanswered,
+        read_error=reading.detail if seen is None else None,
     )
     return _not_before(_in(step, replace(phase, series=series)), reading.retry_after, at)

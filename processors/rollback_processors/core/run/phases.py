@@ -34,6 +34,7 @@ class Series(Struct, frozen=True, gc=False):
     past_deadline: bool = False
     writes_stopped: bool = False
     went_unanswered: bool = False
+    read_error: str | None = None
 
 
 class Starting(Struct, frozen=True, gc=False):

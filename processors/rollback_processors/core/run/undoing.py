@@ -249,6 +249,8 @@ def _unconfirmed(step: StepState, series: Series) -> Verdict:
         return _no_handler(step, CommandKind.PROBE)
     if series.went_unanswered:
         last = "No outside poller answered the last probe command."
+    elif series.read_error:
+        last = f"The real state could not be read: {series.read_error.rstrip('.')}."
     else:
         last = f"The last read showed {series.seen}." if series.seen else "The real state could not be read."
     if step.round.last_error is not None:
