@@ -31,7 +31,7 @@ def name_for(text: str) -> str:
 
 
 @contextmanager
-def open_regular(path: Path, flags: int = os.O_RDONLY) -> Iterator[int]:
+def open_regular(path: Path | bytes, flags: int = os.O_RDONLY) -> Iterator[int]:
     """Never follows a link, and never waits on a pipe."""
     descriptor = os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o666)
     try:

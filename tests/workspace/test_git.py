@@ -2,6 +2,7 @@
 
 import pytest
 
+from rollback_ledger.connectors.workspace import WorkspacePolicy
 from tests.workspace.projects import Project, verdicts
 
 COMMIT = "echo x >> a.py; git commit -qam wip"
@@ -150,6 +151,12 @@ def test_no_hook_filter_or_monitor_runs(repository, tmp_path):
     repository.sh("export BY_THE_STEP=1; touch b.py; git status -s; git gc -q")
     assert verdicts(repository.undo(run)) == ["reversed"]
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_pack_too_large_to_copy_is_no_case_when_git_touches_it(repository):
+    repository.sh("for n in 1 2 3; do head -c 9000 /dev/urandom > $n; done; git add .; git commit -qm more; git gc -q")
+    limited = Project(repository.folder, repository.ledger, policy=WorkspacePolicy(max_file_bytes=10_000))
+    assert verdicts(limited.undo(limited.do("cp 1 again; git add again; git commit -qm again"))) == ["reversed"]
 
 
 def test_a_lock_that_someone_held_does_not_come_back(repository):

@@ -48,6 +48,12 @@ def test_it_is_restored_exactly(project, setup, change):
     assert project.dump() == before
 
 
+def test_only_a_file_whose_content_is_put_back_gets_a_new_time(project):
+    project.sh("touch -d @1000 a.py b.py .env")
+    project.undo(project.do("echo x > a.py; mv b.py moved; chmod 600 .env"))
+    assert [(project / name).stat().st_mtime == 1000 for name in ("a.py", "b.py", ".env")] == [False, True, True]
+
+
 def test_owners_and_attributes_come_back(project):
     set_attribute(project / "a.py", "user.note", b"kept")
     set_attribute(project / "src", ACCESS, acl())

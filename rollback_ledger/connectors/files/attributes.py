@@ -20,7 +20,7 @@ def are_visible() -> bool:
     return hasattr(os, "listxattr")
 
 
-def read(file: File) -> Attributes:
+def read(file: File | bytes) -> Attributes:
     if not are_visible():
         return {}
     follow = isinstance(file, int)

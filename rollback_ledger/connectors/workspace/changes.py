@@ -21,7 +21,7 @@ from rollback_ledger.connectors.workspace.entries import (
     needs_copy,
     same,
 )
-from rollback_ledger.connectors.workspace.frames import Change, Recorded, Role
+from rollback_ledger.connectors.workspace.frames import Change, Role
 from rollback_ledger.connectors.workspace.tree import View
 
 CACHES = frozenset((b"__pycache__", b".pytest_cache", b".mypy_cache", b".ruff_cache"))
@@ -55,14 +55,14 @@ def is_relinked(change: Change) -> bool:
     return old.inode != new.inode and max(old.links, new.links) > 1
 
 
-def record_of(
-    key: str,
-    root: bytes,
+def between(
     looks: tuple[View, View],
+    root: bytes,
     copies: Copies,
     only: set[bytes] | None,
     is_unsure: Callable[[Change], bool],
-) -> Recorded:
+) -> tuple[tuple[Change, ...], tuple[str, ...]]:
+    """What an undo can restore, and sentences about the rest."""
     before, after = looks
     changes = differences(before, after)
     if only is not None:
@@ -77,7 +77,7 @@ def record_of(
     changes = [replace(one, role=Role.INCIDENTAL) if _is_of_a_cache(one) else one for one in changes]
     changes = list(_with_peers(changes, before, unseen))
     sentences = tuple(_UNSEEN[reason].format(named(_outermost(paths))) for reason, paths in unseen.items())
-    return Recorded(key, tuple(changes), sentences)
+    return tuple(changes), sentences
 
 
 def _restorable(changes: list[Change], looks: tuple[View, View], unseen: dict[str, set[bytes]]) -> Iterator[Change]:
@@ -85,7 +85,13 @@ def _restorable(changes: list[Change], looks: tuple[View, View], unseen: dict[st
     uncopied_files = {_identity(entry) for entry in uncopied}
     for change in changes:
         path, old, new = change.path, change.before, change.after
-        if reason := (old and old.unseen) or (new and new.unseen):
+        reason = (old and old.unseen) or (new and new.unseen)
+        if new is not None and reason == TOO_LARGE and b".git/objects/" in path and (old or new).size == new.size:
+            # Git names a pack by its content, and touches it whenever it would have written an object that it holds.
+            if old is None and _identity(new) not in uncopied_files:
+                yield change
+            continue
+        if reason:
             unseen[reason].add(_top_of_unseen(path, looks))
         if new is not None and not is_folder(new) and _identity(new) in uncopied_files:
             if not reason:

@@ -10,17 +10,14 @@ from rollback_ledger.connectors.files.errors import explaining
 from rollback_ledger.connectors.workspace import abandoned, turns, undoing
 from rollback_ledger.connectors.workspace.copies import LostCopy
 from rollback_ledger.connectors.workspace.folder import journal_of
-from rollback_ledger.connectors.workspace.journal import directory_for
+from rollback_ledger.connectors.workspace.journal import StepRecord, directory_for
 from rollback_ledger.connectors.workspace.present import Present
 from rollback_ledger.connectors.workspace.processes import left_running
 from rollback_producers import disk
 from rollback_producers.action import Action
 from rollback_producers.catalog import Catalog
-from rollback_producers.errors import Conflict, RetryAfter
 from rollback_producers.step import Step
 from rollback_schemas.vocabulary import Reversibility
-
-_SECONDS_UNTIL_NEXT_LOOK_FOR_PROCESSES = 0.5
 
 
 def declare_folder_action(
@@ -65,7 +62,7 @@ def _stands(step: Step) -> bool:
     root = _root(step)
     with journal_of(root, disk.site_of(step)) as journal:
         record = journal.steps.get(step.idempotency_key)
-        if record is None or record.recorded is None or record.pending or (step.in_doubt and record.recorded.unseen):
+        if record is None or record.recorded is None or record.pending or _unreported(step, record):
             return True
         with Present(bytes(root), journal.copies) as present:
             return bool(undoing.standing(journal, record, present))
@@ -77,26 +74,17 @@ def _undo(step: Step) -> None:
         record = journal.steps.get(step.idempotency_key)
         if record is None:
             raise LostCopy(f"The snapshot was pruned, or lost from {journal.directory}, so nothing was undone.")
-        running = left_running(step.idempotency_key) if step.in_doubt else ()
-        if running and record.recorded is None:
-            raise _StillRunning(", ".join(running))
         abandoned.close_all(journal, root)
         if record.recorded is None:
-            abandoned.close(journal, root, record)
-        undoing.undo(journal, bytes(root), record)
-        # Its process did not get as far as recording these as a true side effect.
-        unreported = [*record.recorded.unseen] if step.in_doubt and record.recorded else []
-        if unreported := unreported + [f"It left {name} running." for name in running]:
-            raise Conflict(f"The folder was restored, but the step did more. {' '.join(unreported)}")
+            abandoned.close_after_grace(journal, root, record)
+        undoing.undo(journal, bytes(root), record, _unreported(step, record))
 
 
-class _StillRunning(RetryAfter):
-    def __init__(self, processes: str) -> None:
-        super().__init__(_SECONDS_UNTIL_NEXT_LOOK_FOR_PROCESSES)
-        self._processes = processes
-
-    def __str__(self) -> str:
-        return f"The command has outlived its agent, and may still change the folder. End {self._processes}, and retry."
+def _unreported(step: Step, record: StepRecord) -> tuple[str, ...]:
+    """The process of a step in doubt may not have got as far as recording these as a true side effect."""
+    if not step.in_doubt or record.recorded is None:
+        return ()
+    return record.recorded.unseen or tuple(f"It left {name} running." for name in left_running(record.began.key))
 
 
 def _root(step: Step) -> Path:

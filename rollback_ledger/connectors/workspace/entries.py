@@ -5,7 +5,6 @@ import stat
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from operator import attrgetter
-from pathlib import Path
 
 from msgspec import Struct
 
@@ -19,6 +18,7 @@ stamp_of: Callable[[os.stat_result], Stamp] = attrgetter("st_ctime_ns", "st_mtim
 LEFT_OUT, TOO_LARGE, UNREADABLE, OUTSIDE = "left out", "too large", "unreadable", "outside"
 _PATHS_NAMED = 8
 _SECOND = 10**9
+_TICK = _SECOND // 50
 
 
 class Entry(Struct, frozen=True, array_like=True, gc=False):
@@ -69,8 +69,8 @@ def same(one: Entry | None, other: Entry | None) -> bool:
 
 
 def describe(path: bytes, status: os.stat_result, content: bytes, *, unseen: str = "", is_racy: bool = False) -> Entry:
-    file, is_a_folder = Path(os.fsdecode(path)), stat.S_ISDIR(status.st_mode)
-    found = {} if unseen else attributes.read(file)
+    is_a_folder = stat.S_ISDIR(status.st_mode)
+    found = {} if unseen else attributes.read(path)
     if stat.S_ISLNK(status.st_mode):
         content = os.readlink(path)  # noqa: PTH115 - a Path would tidy the target.
     elif stat.S_ISCHR(status.st_mode) or stat.S_ISBLK(status.st_mode):
@@ -87,13 +87,21 @@ def describe(path: bytes, status: os.stat_result, content: bytes, *, unseen: str
     )
 
 
-def changed_by(status: os.stat_result) -> int:
-    """The latest time at which its last change can have been made, given how coarse its file system's clock is."""
-    return status.st_ctime_ns + (0 if status.st_ctime_ns % _SECOND else 2 * _SECOND)
+def latest_time_for(ctime: int) -> int:
+    """A whole second comes from a file system whose clock is coarse."""
+    return ctime + (0 if ctime % _SECOND else 2 * _SECOND)
+
+
+def has_settled(ctime: int, now: int) -> bool:
+    """Whether any write from now on is sure to get a later time."""
+    return latest_time_for(ctime) + _TICK <= now
 
 
 def pieces_of(path: bytes) -> Iterator[bytes]:
-    return disk.chunks_of(Path(os.fsdecode(path)))
+    with disk.open_regular(path) as descriptor:
+        size = disk.size_of(descriptor)
+        # Most files are small, and asking for a whole chunk would cost more than reading them.
+        yield from disk.chunks(descriptor, 0, size)
 
 
 def hash_of(path: bytes) -> bytes:

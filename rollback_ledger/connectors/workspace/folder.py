@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from rollback_ledger.connectors.files.errors import FileRefused, explaining, printable, refusing
 from rollback_ledger.connectors.workspace import changes, journal
-from rollback_ledger.connectors.workspace.entries import OUTSIDE, as_bytes, as_text
-from rollback_ledger.connectors.workspace.frames import Began, Change, Rules
+from rollback_ledger.connectors.workspace.entries import OUTSIDE, as_bytes, as_text, has_settled
+from rollback_ledger.connectors.workspace.frames import Began, Change, Recorded, Rules
 from rollback_ledger.connectors.workspace.journal import Journal
 from rollback_ledger.connectors.workspace.policy import WorkspacePolicy
 from rollback_ledger.connectors.workspace.scanning import take_look
@@ -48,13 +48,14 @@ class Folder:
         own = tuple(as_bytes(str(path.relative_to(root))) for path in self.own)
         self._rules = Rules(policy.leave_out, policy.max_file_bytes, own)
 
-    def endangered(self, may_remove: Iterable[Path]) -> Path | None:
-        """One of the ledger's own paths that would go if these did."""
-        doomed = [Path(os.path.realpath(path.parent), path.name) for path in may_remove]
-        own = (path for path in self.own if os.path.lexists(path))
-        return next(
-            (path for path in own if any(path.is_relative_to(d) or d.is_relative_to(path) for d in doomed)), None
-        )
+    def endangered(self, may_remove: Iterable[Path], written: Iterable[Path] = ()) -> Path | None:
+        """One of the ledger's own paths that would be harmed if these were removed, and those written."""
+        removed = [Path(os.path.realpath(path.parent), path.name) for path in may_remove]
+        touched = [*removed, *(Path(os.path.realpath(path)) for path in written)]
+        for own in filter(os.path.lexists, self.own):
+            if any(map(own.is_relative_to, removed)) or any(path.is_relative_to(own) for path in touched):
+                return own
+        return None
 
     def look(self, *, keep: bool = True, quick: bool = False) -> Look:
         """To `keep` is to copy new content, so that a step can begin from this look, or else to raise `FileRefused`."""
@@ -93,11 +94,13 @@ class Folder:
     ) -> Changes:
         """Keep what a step changed. An undo leaves the `unsure` paths alone, and is then a conflict."""
         doubted = set() if isinstance(unsure, bool) else set(map(as_bytes, unsure))
+
+        def is_unsure(change: Change) -> bool:
+            return unsure is True or change.path in doubted or _predates_its_step(change, opened, key)
+
         with self._opened() as opened:
             kept = None if only is None else set(map(as_bytes, only))
-            return record(
-                opened, self.root, key, (before, after), kept, lambda one: unsure is True or one.path in doubted
-            )
+            return record(opened, self.root, key, (before, after), kept, is_unsure)
 
     @contextmanager
     def _opened(self, *, before_a_step: bool = False) -> Iterator[Journal]:
@@ -127,14 +130,24 @@ def record(
     looks: tuple[Look, Look],
     only: set[bytes] | None,
     is_unsure: Callable[[Change], bool],
+    also_unseen: tuple[str, ...] = (),
 ) -> Changes:
     if key not in opened.steps:
         raise LedgerError(f"The snapshot from before the step is gone from {opened.directory}, so it cannot be undone.")
     recorded = opened.steps[key].recorded
     if recorded is None:
         views = opened.view(looks[0]), opened.view(looks[1])
-        opened.append(recorded := changes.record_of(key, bytes(root), views, opened.copies, only, is_unsure))
+        restorable, unseen = changes.between(views, bytes(root), opened.copies, only, is_unsure)
+        opened.append(recorded := Recorded(key, restorable, (*unseen, *also_unseen)))
     return Changes(paths_of(recorded.changes), recorded.unseen)
+
+
+def _predates_its_step(change: Change, opened: Journal, key: str) -> bool:
+    """A quick look before the step can have missed someone's write, which the thorough one after it then finds."""
+    began, old, new = opened.steps[key].began, change.before, change.after
+    if not began.is_exclusive or opened.watcher is None or old is None or new is None or old.inode != new.inode:
+        return False
+    return old.stamp[0] < new.stamp[0] and has_settled(new.stamp[0], int(began.time * 1e9))
 
 
 def _own_paths(site: Site, ledger: Path | None) -> list[Path]:

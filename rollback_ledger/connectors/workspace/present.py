@@ -2,6 +2,7 @@
 
 import os
 import stat
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack
 from typing import Self
@@ -36,6 +37,7 @@ class Present:
         self._entries: dict[bytes, Entry | None] = {}
         self._refs: dict[bytes, git.Refs] = {}
         self._assumed: dict[bytes, Entry | None] = {}
+        self._assumed_in: dict[bytes, set[bytes]] = defaultdict(set)
         self._assumed_refs: dict[bytes, Entry | None] = {}
         self._borrowed = ExitStack()
 
@@ -48,6 +50,8 @@ class Present:
     def assume_undone(self, change: Change) -> None:
         """For a preview."""
         (self._assumed_refs if change.role is Role.REF else self._assumed)[change.path] = change.before
+        if change.role is not Role.REF:
+            self._assumed_in[parent_of(change.path)].add(change.path)
         self._refs.clear()
 
     def entry(self, path: bytes) -> Entry | None:
@@ -61,7 +65,7 @@ class Present:
         real = self._real(folder)
         names = os.listdir(join(self.root, folder)) if real and is_folder(real) and not real.unseen else []  # noqa: PTH208
         paths = {join(folder, name) for name in names}
-        paths.update(path for path in self._assumed if path and parent_of(path) == folder)
+        paths |= self._assumed_in[folder] - {folder}
         return {path for path in paths if self._assumed.get(path, True) is not None}
 
     def below(self, path: bytes) -> Iterator[bytes]:

@@ -94,11 +94,13 @@ class Restoration:
         return is_folder(change.before) or is_folder(self._found[change.path]) or self._is_in_place(change)
 
     def _is_in_place(self, change: Change) -> bool:
-        """The step wrote to a file that has other names, which may be outside the folder."""
-        old, new = change.before, change.after
-        if old is None or new is None or not (is_file(old) and is_file(new) and is_file(self._found[change.path])):
+        """Where only its mode has changed, or it has a name outside the folder that a new file would not reach."""
+        old, new, found = change.before, change.after, self._found[change.path]
+        if old is None or new is None or found is None or not all(map(is_file, (old, new, found))):
             return False
-        return min(old.links, new.links) > 1 and old.inode == new.inode
+        if old.links == found.links == 1:
+            return old.content == found.content
+        return old.inode == new.inode and new.links > 1 and old.links > len(change.peers) + 1
 
     def _clear(self, change: Change) -> None:
         path, found = _path(self._root, change.path), self._found[change.path]
@@ -127,9 +129,9 @@ class Restoration:
                     self._make(draft, old)
                 else:
                     os.link(_path(self._root, peer), draft, follow_symlinks=False)
-                if change.role is Role.INDEX:
-                    # By this time git knows which entries it must not trust.
-                    os.utime(draft, ns=(old.stamp[1], old.stamp[1]))
+                # Changed content gets a new time, for build tools. By the index's, git knows which entries to doubt.
+                if change.role is Role.INDEX or not is_file(change.after):
+                    os.utime(draft, ns=(old.stamp[1], old.stamp[1]), follow_symlinks=False)
                 if not self._is_as_planned(change.path) and not self._is_in_place(change):
                     raise FileExistsError("someone changed it during the undo")
         self._peers[change.path] = old

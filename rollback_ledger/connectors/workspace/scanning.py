@@ -8,7 +8,6 @@ import os
 import stat
 import time
 from contextlib import ExitStack, suppress
-from functools import partial
 
 from msgspec.structs import replace
 
@@ -23,8 +22,8 @@ from rollback_ledger.connectors.workspace.entries import (
     Entry,
     as_text,
     borrow_access,
-    changed_by,
     describe,
+    has_settled,
     hash_of,
     is_folder,
     join,
@@ -38,13 +37,13 @@ from rollback_ledger.connectors.workspace.entries import (
 from rollback_ledger.connectors.workspace.frames import Looked, Rules
 from rollback_ledger.connectors.workspace.journal import Journal, new_id
 from rollback_ledger.connectors.workspace.policy import WorkspacePolicy
+from rollback_ledger.connectors.workspace.stamps import StampReader, mapped_for_writing
 from rollback_ledger.connectors.workspace.tree import Look
 from rollback_ledger.connectors.workspace.watching import Hints, Watcher
 
 LARGE_FOLDER = 2_000
 """The number of entries from which a folder is watched."""
 
-_NANOSECONDS_IN_A_TICK = 20_000_000
 _LARGEST_RACY_FILE_HASHED = 16 << 20
 _OTHER_LEDGER = b".rollback-ledger"
 
@@ -84,11 +83,13 @@ class _Scan:
         self._borrowed = borrowed
         self._leaves_out = WorkspacePolicy(leave_out=rules.leave_out).leaves_out
         self._has_new_rules = rules != journal.rules
-        self._suspects = self._tree.racy | (journal.uncopied if limits else set())
+        self._mapped = mapped_for_writing(root)
+        self._suspects = self._mapped | self._tree.racy | self._tree.closed | (journal.uncopied if limits else set())
         """To be read whatever their stamps say."""
         self._to_read: dict[bytes, tuple[os.stat_result, str]] = {}
         self._to_list: list[bytes] = []
         self._examined: set[bytes] = set()
+        self._stamps = StampReader()
         self._listed: set[bytes] = set()
         self._files, self._bytes = journal.kept_files, journal.kept_bytes
         # File times come from a clock that lags ours, so that one is asked too.
@@ -100,9 +101,8 @@ class _Scan:
         hints = None if journal.watcher is None else journal.watcher.take_hints()
         identity = top and (top.st_dev, top.st_ino)
         if hints is None or self._has_new_rules or identity != journal.watched_root or b"" not in self._tree.entries:
-            is_hopeless = journal.watcher is not None and not journal.watcher.works
-            if not is_hopeless:
-                journal.watcher = Watcher() if not 0 < len(self._tree.entries) < LARGE_FOLDER else None
+            if journal.watcher is None or journal.watcher.works:  # One that has failed would only fail again.
+                journal.watcher = None if 0 < len(self._tree.entries) < LARGE_FOLDER else Watcher()
             journal.watched_root = identity
             self._examine(b"", deep=True)
             self._list_folders()
@@ -152,18 +152,9 @@ class _Scan:
         self._list_folders()
 
     def _restamped(self, folder: bytes) -> list[bytes]:
-        names, stamps = self._tree.stamps_in(folder)
-        try:
-            descriptor = os.open(join(self._root, folder), os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW)
-            try:
-                now = list(map(stamp_of, map(partial(os.lstat, dir_fd=descriptor), names)))
-            finally:
-                os.close(descriptor)
-        except PermissionError:
-            return [b""]  # The folder itself.
-        except OSError:
-            return names
-        return [] if now == stamps else [name for name, a, b in zip(names, now, stamps, strict=True) if a != b]
+        watcher, known = self._journal.watcher, self._tree.stamps_in(folder)
+        is_local = watcher is not None and watcher.works
+        return self._stamps.changed_in(join(self._root, folder), known, trusts_ctime=is_local)
 
     def _list_folders(self) -> None:
         while self._to_list:
@@ -175,7 +166,7 @@ class _Scan:
                 continue
             unchanged: set[bytes] = set()
             if not self._has_new_rules:
-                unchanged = set(self._tree.stamps_in(folder)[0]).difference(self._restamped(folder))
+                unchanged = set(self._tree.stamps_in(folder).names).difference(self._restamped(folder))
             for name in present | self._tree.children.get(folder, set()):
                 if name not in unchanged or join(folder, name) in self._suspects:
                     self._examine(join(folder, name), deep=True)
@@ -186,17 +177,17 @@ class _Scan:
         if path in self._examined:
             return
         self._examined.add(path)
-        status = None if path in self._rules.own else status_of(join(self._root, path))
-        old = self._tree.entries.get(path)
+        try:
+            status = None if path in self._rules.own else status_of(join(self._root, path))
+        except PermissionError:
+            return  # Its folder has been noted as unreadable.
         if status is None:
             self._forget(path)
         elif stat.S_ISDIR(status.st_mode):
-            self._examine_folder(
-                path, status, deep=deep or old is None or not is_folder(old) or old.unseen == UNREADABLE
-            )
-        elif old is None or old.stamp != stamp_of(status) or path in self._suspects or self._has_new_rules:
-            unseen = self._why_unseen(path, status)
-            if old is None or old.stamp != stamp_of(status) or path in self._suspects or unseen != old.unseen:
+            self._examine_folder(path, status, deep=deep)
+        else:
+            old, unseen = self._tree.entries.get(path), self._why_unseen(path, status)
+            if old is None or (old.stamp, old.unseen) != (stamp_of(status), unseen) or path in self._suspects:
                 self._forget(path)
                 self._to_read[path] = status, unseen
                 if stat.S_ISREG(status.st_mode) and not unseen:
@@ -204,9 +195,10 @@ class _Scan:
 
     def _examine_folder(self, path: bytes, status: os.stat_result, *, deep: bool) -> None:
         full_path, unseen = join(self._root, path), self._why_unseen(path, status)
-        if not is_folder(self._tree.entries.get(path)):
+        if not is_folder(old := self._tree.entries.get(path)):
             self._forget(path)
-        if self._limits is None:
+        deep |= old is None or (old.mode, old.inode, old.unseen) != (status.st_mode, status.st_ino, unseen)
+        if self._limits is None and not unseen:
             borrow_access(full_path, status, self._borrowed)
             deep |= status.st_mode & 0o500 != 0o500
         if not os.access(full_path, os.R_OK | os.X_OK, effective_ids=True):
@@ -226,7 +218,7 @@ class _Scan:
 
     def _entry(self, path: bytes, status: os.stat_result, unseen: str, batch: Batch) -> Entry:
         full_path, content = join(self._root, path), b""
-        is_racy = changed_by(status) + _NANOSECONDS_IN_A_TICK > self._began_at
+        is_racy = not has_settled(status.st_ctime_ns, self._began_at) or path in self._mapped
         if stat.S_ISREG(status.st_mode):
             if not unseen:
                 if self._limits is None:

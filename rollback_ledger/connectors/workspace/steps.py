@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 from rollback_ledger.connectors.files.errors import FileRefused
 from rollback_ledger.connectors.workspace.declaring import declare_folder_action
 from rollback_ledger.connectors.workspace.folder import Folder
-from rollback_ledger.connectors.workspace.turns import taking_turn, turn_in
+from rollback_ledger.connectors.workspace.turns import Turn, taking_turn, turn_in
 from rollback_producers import disk
 from rollback_producers.action import Action
 from rollback_producers.catalog import Catalog
@@ -35,6 +35,8 @@ class Work:
     key: str
     result: dict[str, Any] = field(default_factory=dict)
     left_running: Sequence[str] = ()
+    only_reads: bool = False
+    """Then whatever changes meanwhile is likely to be someone else's work."""
 
 
 class Steps:
@@ -57,10 +59,15 @@ class Steps:
         self, run: Run, folder: Folder, action: Action, what: str, *, patience: float, is_plain: bool
     ) -> Iterator[Work]:
         """`what` is the command or label. Within a block on the same folder, the work is part of that block's step."""
-        if (block := _enclosing_block(run, folder)) is not None:
-            yield (work := Work(block.idempotency_key))
-            self._report(run, folder, what, _about_processes(work))
-            return
+        block = _enclosing_block(run, folder)
+        with nullcontext(False) if block is None else block.joined() as has_joined:
+            if has_joined and block is not None and block.step is not None:
+                work = Work(block.step.idempotency_key)
+                try:
+                    yield work
+                finally:
+                    self._report(run, folder, what, _about_processes(work))
+                return
         failure: BaseException | None = None
         arguments = {"folder": str(folder.root), "command" if action is self.command else "label": what}
         # The turn comes first, so that steps are numbered in the order in which they change the folder.
@@ -72,7 +79,7 @@ class Steps:
             except BaseException as error:
                 # What it changed is known all the same, so the step is not in doubt, whatever the error claims.
                 failure, work.result["raised"] = error, type(error).__name__
-            changes = turn.record()
+            changes = turn.record(unsure=work.only_reads)
             self._report(run, folder, what, [*changes.unseen, *_about_processes(work)])
             opened.result = work.result | changes.as_result()
         if failure is not None:
@@ -112,7 +119,7 @@ def _begin(step: Step) -> None:
     turn.begin(step)
 
 
-def _enclosing_block(run: Run, folder: Folder) -> Step | None:
+def _enclosing_block(run: Run, folder: Folder) -> Turn | None:
     turn = turn_in(folder.root, folder.site)
     if turn is None or turn.step is None:
         return None
@@ -128,7 +135,7 @@ def _enclosing_block(run: Run, folder: Folder) -> Step | None:
             f"This would be part of step {turn.step.id}, whose block it is in, so it could not be undone by itself. "
             "Nothing was run. Begin the attempt, savepoint or run outside that block."
         )
-    return turn.step
+    return turn
 
 
 def _place_in(run: Run) -> object:

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 
-from rollback_ledger.connectors.workspace.entries import OUTSIDE, Entry, Stamp, is_folder, join, needs_copy
+from rollback_ledger.connectors.workspace.entries import OUTSIDE, Entry, is_folder, join, needs_copy
+from rollback_ledger.connectors.workspace.stamps import Stamps
 
 
 class Tree:
@@ -16,9 +17,11 @@ class Tree:
         self.git_links: set[bytes] = set()
         """Each `.git` that is not a folder."""
         self.racy: set[bytes] = set()
+        self.closed: set[bytes] = set()
+        """The folders that even their owner may not read."""
         self.linked: set[bytes] = set()
         """The copied files that have several names."""
-        self._stamps: dict[bytes, tuple[list[bytes], list[Stamp]]] = {}
+        self._stamps: dict[bytes, Stamps] = {}
 
     def put(self, path: bytes, entry: Entry | None) -> Entry | None:
         """Returns what was there."""
@@ -26,7 +29,7 @@ class Tree:
         folder, _, name = path.rpartition(b"/")
         self._stamps.pop(folder, None)
         if old is not None:
-            for group in (self.outside, self.git_links, self.racy, self.linked):
+            for group in (self.outside, self.git_links, self.racy, self.closed, self.linked):
                 group.discard(path)
             if (siblings := self.children.get(folder)) is not None:
                 siblings.discard(name)
@@ -43,6 +46,8 @@ class Tree:
             self.git_links.add(path)
         if entry.is_racy:
             self.racy.add(path)
+        if is_folder(entry) and entry.mode & 0o500 != 0o500:
+            self.closed.add(path)
         if entry.links > 1 and needs_copy(entry):
             self.linked.add(path)
         return old
@@ -55,12 +60,11 @@ class Tree:
             folders += filter(self.children.__contains__, paths)
             yield from paths
 
-    def stamps_in(self, folder: bytes) -> tuple[list[bytes], list[Stamp]]:
-        """Of all but folders, laid out so that a scan can compare them with no loop in Python."""
+    def stamps_in(self, folder: bytes) -> Stamps:
+        """Of all but folders."""
         if folder not in self._stamps:
-            entries = {name: self.entries[join(folder, name)] for name in self.children.get(folder, ())}
-            names = [name for name, entry in entries.items() if not is_folder(entry)]
-            self._stamps[folder] = names, [entries[name].stamp for name in names]
+            entries = ((name, self.entries[join(folder, name)]) for name in self.children.get(folder, ()))
+            self._stamps[folder] = Stamps.of({name: entry.stamp for name, entry in entries if not is_folder(entry)})
         return self._stamps[folder]
 
 

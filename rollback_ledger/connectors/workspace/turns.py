@@ -69,17 +69,35 @@ class Turn:
         self._held = held
         self._is_plain = is_plain
         self._before = folder.look(quick=not is_plain)
-        self._is_recorded = False
+        self._is_ending = self._is_recorded = False
+        self._guests = 0
+        self._guests_changed = threading.Condition()
 
     def begin(self, step: Step) -> None:
         self.folder.begin(step, self._before, exclusive=True)
         self.step = step
         self._held.enter_context(self._showing_life(step.idempotency_key))
 
-    def record(self) -> Changes:
+    @contextmanager
+    def joined(self) -> Iterator[bool]:
+        """For work within the step's block, which may be on another thread. False if it has come too late."""
+        with self._guests_changed:
+            is_in_time = not self._is_ending
+            self._guests += is_in_time
+        try:
+            yield is_in_time
+        finally:
+            with self._guests_changed:
+                self._guests -= is_in_time
+                self._guests_changed.notify_all()
+
+    def record(self, *, unsure: bool = False) -> Changes:
         assert self.step is not None
+        with self._guests_changed:
+            self._is_ending = True
+            self._guests_changed.wait_for(lambda: not self._guests)
         after = self.folder.look(keep=False, quick=self._is_plain)
-        changes = self.folder.record(self.step.idempotency_key, self._before, after)
+        changes = self.folder.record(self.step.idempotency_key, self._before, after, unsure=unsure)
         self._is_recorded = True
         return changes
 

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -48,8 +48,8 @@ def standing(journal: Journal, step: StepRecord, present: Present) -> list[Chang
     return step.pending + [one for one in files if present.shows(one, one.after) and not present.shows(one, one.before)]
 
 
-def undo(journal: Journal, root: bytes, step: StepRecord) -> None:
-    """Restores all that it can, and then raises if anything is left."""
+def undo(journal: Journal, root: bytes, step: StepRecord, unreported: Sequence[str] = ()) -> None:
+    """Restores all that it can, and then raises if anything is left, or if there is more that a person must be told."""
     with Present(root, journal.copies) as present:
         clear_up_after_crash(root, step, present)
     changes, plan, restoration = _prepare(journal, root, step)
@@ -66,14 +66,15 @@ def undo(journal: Journal, root: bytes, step: StepRecord) -> None:
     if plan.restores:
         restoration.carry_out()
     with Present(root, journal.copies) as present:
-        failed = [one for one in plan.restores if one.role in _CHECKED and not present.shows(one, one.before)]
+        checked = (one for one in plan.restores if one.role in _CHECKED or one.path in restoration.errors)
+        failed = [change for change in checked if not present.shows(change, change.before)]
     if failed:
         _require_no_errors(restoration.errors)
     left = {change.path for change in (*plan.held, *failed)}
     if done := {change.path for change in changes} - left:
         journal.append(Undone(step.began.key, tuple(done)))
-    if left:
-        _raise_conflict(journal, step, plan, failed, restored_some=len(plan.restores) > len(failed))
+    if left or unreported:
+        _raise_conflict(journal, step, plan, failed, unreported)
 
 
 def foresee_undos(journal: Journal, root: bytes, step_ids: Iterable[str]) -> dict[str, Foresight]:
@@ -133,12 +134,14 @@ def _require_no_errors(errors: dict[bytes, OSError]) -> None:
         raise LedgerError(f"Cannot restore {named(errors)}: {first.strerror or first}. The undo is not finished.")
 
 
-def _raise_conflict(journal: Journal, step: StepRecord, plan: Plan, failed: list[Change], restored_some: bool) -> None:
-    sentences = plan.sentences
+def _raise_conflict(
+    journal: Journal, step: StepRecord, plan: Plan, failed: list[Change], unreported: Sequence[str]
+) -> None:
+    sentences = [*plan.sentences, *unreported]
     if failed:
         paths = named(change.path for change in failed)
         sentences.append(f"After the undo, {paths} still differs from before, in its content, owner or attributes.")
-    if restored_some:
+    if len(plan.restores) > len(failed):
         sentences.append("The rest was restored.")
     if plan.covered_by is not None:
         raise Covered(" ".join(sentences), plan.covered_by)

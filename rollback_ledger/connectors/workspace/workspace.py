@@ -15,7 +15,7 @@ from typing import Any, TypedDict, Unpack
 from rollback_ledger.connectors.drilling import drilled_as
 from rollback_ledger.connectors.files.errors import FileRefused, recordable
 from rollback_ledger.connectors.workspace.blocks import Block, children_of, on_a_thread
-from rollback_ledger.connectors.workspace.commands import Judgement, judge
+from rollback_ledger.connectors.workspace.commands import judge
 from rollback_ledger.connectors.workspace.folder import Folder
 from rollback_ledger.connectors.workspace.masking import masked
 from rollback_ledger.connectors.workspace.policy import WorkspacePolicy, load_policy
@@ -116,14 +116,15 @@ class Workspace:
         steps = self._steps
         run, call = current_run(steps.command), _Command(self, command, options)
         folder, beyond = self._folder_in(run), [masked(reason, call.env) for reason in call.judgement.beyond]
-        if (own := folder.endangered(call.judgement.may_remove)) is not None:
+        if (own := folder.endangered(call.judgement.may_remove, call.judgement.written)) is not None:
             raise FileRefused(
-                f"The command may remove {own}, where the ledger keeps what an undo needs, so it was not run. "
+                f"The command may remove or change {own}, where the ledger keeps its records, so it was not run. "
                 "Narrow the command, or keep the ledger outside the folder."
             )
         with steps.recording(
             run, folder, steps.command, call.shown, patience=self._timeout, is_plain=not beyond
         ) as work:
+            work.only_reads = call.only_reads
             try:
                 with steps.going_beyond(run, folder, call.shown, beyond) if beyond else nullcontext():
                     finished = call.execute(work.key)
@@ -188,7 +189,12 @@ class _Command:
             raise InvalidInput(f"`input` must be text or bytes, not {type(self._input).__name__}.")
         self.timeout = workspace._timeout if timeout is None else to_seconds(timeout, "timeout")
         self.shown = masked(text, self.env)
-        self.judgement: Judgement = judge(text, root=root, cwd=self._cwd, policy=workspace.policy, env=self.env)
+        judged = partial(judge, text, root=root, cwd=self._cwd, env=self.env)
+        self.judgement = judged(policy=workspace.policy)
+        # A command that only the policy calls read-only may write all the same.
+        self.only_reads = (
+            self.judgement.is_read_only and judged(policy=replace(workspace.policy, read_only=())).is_read_only
+        )
 
     def execute(self, mark: str) -> Finished:
         return run_command(self._text, cwd=self._cwd, env=self.env, timeout=self.timeout, input=self._input, mark=mark)
