@@ -181,6 +181,12 @@ def test_a_server_that_wants_the_merge_patch_type_gets_it(scene):
     assert (verdicts(s.undone(lambda: s.customers.update(7, {"plan": "pro"}))), s.ada) == (["reversed"], ADA)
 
 
+def test_an_undo_that_is_refused_leaves_a_person_the_old_values(scene):
+    s = scene()
+    (step,) = s.undone(lambda: s.customers.update(7, {"plan": "pro"}), lambda: s.answer("PATCH", 422)).steps
+    assert (step.reason, step.next_steps[1]) == ("undo_failed", "The fields that it wrote were {'plan': 'free'}.")
+
+
 def test_a_complaint_about_the_data_reaches_the_caller(scene):
     s = scene()
     s.answer("POST", 422, json={"name": "is required"})

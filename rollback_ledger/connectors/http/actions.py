@@ -23,6 +23,7 @@ from rollback_schemas.vocabulary import Reversibility
 
 _FOR_EVERY_CLASS = ("timeout", "respond_within", "owner", "rationale", "review_every")
 _SERVER_FIELDS = "If it differs only in fields that the server sets itself, name those in the resource's `ignore=`."
+_EARLIER_CONTENT = "The earlier content is in `before` of the event that started the step, which `export` writes out."
 _SOFT_DELETES = "If the server only marks a record as deleted, declare `gone_if=` on the resource."
 
 
@@ -60,7 +61,9 @@ class Actions:
         is_patched = self._declaration.methods.update == "PATCH"
         description = f"Change the given fields of {self._path}." if is_patched else f"Replace all of {self._path}."
         look = f"See how {self._shown_path()} stands now, and put back what is ours."
-        kind, next_steps = (ContentUpdate, [look]) if self._is_raw else (RecordUpdate, [look, _SERVER_FIELDS])
+        earlier = "The fields that it wrote were {result[receipt][replaced]}."
+        next_steps = [look, _EARLIER_CONTENT] if self._is_raw else [look, earlier, _SERVER_FIELDS]
+        kind = ContentUpdate if self._is_raw else RecordUpdate
         action = self._undoable("update", kind, parameters, next_steps)
         return self._offered("update", description, parameters, action, action)
 
@@ -70,7 +73,11 @@ class Actions:
         usual = for_good
         if declaration.methods.undo_delete != BY_HAND:
             look = f"See how {self._shown_path()} stands now, and create it again if it should be back."
-            next_steps = [look] if self._is_raw else [look, "It held {result[record]}.", _SERVER_FIELDS, _SOFT_DELETES]
+            next_steps = (
+                [look, _EARLIER_CONTENT]
+                if self._is_raw
+                else [look, "It held {result[record]}.", _SERVER_FIELDS, _SOFT_DELETES]
+            )
             usual = self._undoable("delete", Deletion, self._ids, next_steps)
 
         async def delete(ids: dict[str, Any]) -> Any:

@@ -33,6 +33,8 @@ class Receipt(TypedDict, total=False):
     status: int
     unshown: list[str]
     """Fields that were sent, and whose new values no read shows, or no comparison looks at."""
+    replaced: Record
+    """The earlier values of the fields that an update sent, for a person."""
     weak_etags_match: bool
     collection_answers: bool
     was_listed: bool

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from rollback_ledger.connectors.http import records
-from rollback_ledger.connectors.http.change import Change
+from rollback_ledger.connectors.http.change import Change, fit_for_result
 from rollback_ledger.connectors.http.credentials import SECRET_NAME
 from rollback_ledger.connectors.http.errors import HttpError
 from rollback_ledger.connectors.http.formats import Json
@@ -73,7 +73,8 @@ class RecordUpdate(Change):
         read = await self.read_back(answer, None if is_old else told)
         left = read or (None if told is None else State(told, etag=answer.etag))
         unshown = self._unshown(left)
-        return self.outcome(answer, left, etag=None if read else answer.etag, unshown=unshown)
+        replaced = fit_for_result({key: self.before.fields.get(key) for key in sorted(self._touched())})
+        return self.outcome(answer, left, etag=None if read else answer.etag, unshown=unshown, replaced=replaced)
 
     async def read(self) -> State:
         """To an update, the mark of a soft delete is a field like any other."""
@@ -105,8 +106,7 @@ class RecordUpdate(Change):
         self.require_as_before(state, "What the step had written was put back")
 
     async def _put_back(self, current: State) -> State | None:
-        before = self.before.fields
-        touched = self.sent.keys() | (before.keys() if self.declared.methods.update == "PUT" else set())
+        before, touched = self.before.fields, self._touched()
         wanted = {key: value for key, value in current.fields.items() if key not in touched}
         wanted |= {key: value for key, value in before.items() if key in touched}
         wanted = records.with_server_fields(wanted, current.fields, self.remote.ignore)
@@ -125,6 +125,9 @@ class RecordUpdate(Change):
         answer = await self.write_over(state, "PATCH", self.format.payload_of(self._patch(state, merging=False)))
         self.remote.require_success(answer)
         return await self.state_after_undo(answer, state) or state
+
+    def _touched(self) -> set[str]:
+        return self.sent.keys() | (self.before.fields.keys() if self.declared.methods.update == "PUT" else set())
 
     def _patch(self, current: State, *, merging: bool) -> Record:
         """Only fields that the action sent. Those that it left as they were may be ones that the server requires."""
