@@ -45,15 +45,18 @@ def prune(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Count them, and delete nothing.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Delete this site's file snapshots of finished runs. A later rollback cannot bring those files back."""
+    """Delete this site's file and workspace snapshots of finished runs. A later rollback cannot bring those files back."""
     from rollback_ledger.connectors.files import pruning
+    from rollback_ledger.hooks.actions import CATALOG
     from rollback_ledger.locations import locate
 
     if not older_than >= 0:
         raise InvalidInput(f"--older-than must be a number of days, 0 or more, not {older_than:g}.")
     site = locate(url).site
     with connect(url) as client:
-        pruned, kept = pruning.prune(client, site, older_than=older_than * _DAY, dry_run=dry_run)
+        pruned, kept = pruning.prune(
+            client, site, older_than=older_than * _DAY, dry_run=dry_run, endless_app=CATALOG.name
+        )
     if as_json:
         print_json({"site": str(site.directory), "dry_run": dry_run, "pruned": pruned, "kept": kept})
         return

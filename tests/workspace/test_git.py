@@ -97,6 +97,13 @@ def test_work_on_top_keeps_the_whole_repository_as_it_is(repository, change, the
     assert repository.dump() == left
 
 
+@pytest.mark.parametrize("change", ["git tag v1", "git init -q src"])
+def test_a_repository_that_was_moved_is_not_taken_for_undone(repository, change):
+    run = repository.do(change)
+    repository.folder.rename(repository.folder.with_name("moved"))
+    assert verdicts(repository.undo(run)) == ["needs_human/conflict"]
+
+
 def test_a_branch_is_not_pointed_at_a_commit_that_gc_has_removed(repository):
     repository.sh(COMMIT)
     run = repository.do("git commit -q --amend -m other")

@@ -1,6 +1,8 @@
 import json
 
-from rollback_ledger import Catalog, Ledger
+import pytest
+
+from rollback_ledger import Catalog, Ledger, NotRolledBack
 from rollback_ledger.connectors.files.pruning import prune
 from rollback_ledger.connectors.workspace.folder import Folder
 from rollback_ledger.connectors.workspace.policy import WorkspacePolicy
@@ -56,3 +58,19 @@ def test_a_step_that_is_open_keeps_its_snapshot(project):
     assert prune(client, site).pruned.snapshots == 1
     assert folder.record("key", before, folder.look(keep=False)).paths == (".env", "b.py", "new")
     assert b"KEY=1" in stored(site)
+
+
+def test_a_conversation_never_finishes_so_its_steps_go_by_their_age(folder, sqlite_url):
+    def pruned(*options):
+        return json.loads(cli("prune", "--url", sqlite_url, "--json", *options).stdout)["pruned"]["snapshots"]
+
+    with Ledger(Catalog("coding-agents"), sqlite_url) as ledger, ledger.run() as run:
+        project = Project(folder, ledger)
+        project.workspace.run("rm .env")
+        run.savepoint("turn")
+        project.workspace.run("echo x > a.py")
+        project.sh("echo mine > a.py")
+        with pytest.raises(NotRolledBack):
+            run.rollback_to("turn")
+        assert (pruned(), pruned("--older-than", "1e-9")) == (0, 1)
+        assert b"KEY=1" not in stored(ledger._runtime.session.site)

@@ -10,8 +10,10 @@ from rollback_producers.errors import UnknownRun
 from rollback_producers.site import Site
 from rollback_producers.snapshots import Holder, Snapshots, Tally
 from rollback_schemas.limits import split_step_id
-from rollback_schemas.questions import KeysOfFinished, StatusOf
-from rollback_schemas.vocabulary import RunStatus
+from rollback_schemas.questions import KeysOfFinished, PastOf, StatusOf
+from rollback_schemas.vocabulary import RunStatus, StepStatus
+
+_IN_HAND = (StepStatus.STARTED, StepStatus.REVERSING, StepStatus.NEEDS_HUMAN)
 
 
 class Pruned(NamedTuple):
@@ -19,12 +21,21 @@ class Pruned(NamedTuple):
     kept: Tally
 
 
-def prune(client: Client, site: Site, *, older_than: float = 0, dry_run: bool = False) -> Pruned:
-    """Delete the snapshots of this ledger's finished runs. Those of runs that it does not know are kept."""
+def prune(
+    client: Client, site: Site, *, older_than: float = 0, dry_run: bool = False, endless_app: str | None = None
+) -> Pruned:
+    """Delete the snapshots of this ledger's finished runs. Those of runs that it does not know are kept.
+
+    The runs of `endless_app` never finish, so if an age is given, their steps go by that.
+    """
     newest = time.time() - older_than
 
     @lru_cache(maxsize=100)
     def keys_of(run_id: str, status: RunStatus) -> dict[int, str | None]:
+        if older_than and status in (RunStatus.RUNNING, RunStatus.PAUSED):
+            past = client.ask(PastOf(run_id))
+            at_rest = (step.intent for step in past.steps if step.status not in _IN_HAND)
+            return {intent.step: intent.idempotency_key for intent in at_rest if past.app == endless_app}
         return client.ask(KeysOfFinished(run_id))
 
     def may_go(holder: Holder) -> bool:

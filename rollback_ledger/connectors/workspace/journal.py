@@ -38,7 +38,7 @@ from rollback_schemas.errors import LedgerError
 _MAGIC = b"rollback-ledger-folder"
 _PREFIX = struct.Struct("<QI")
 _DECODER: msgpack.Decoder[Frame] = msgpack.Decoder(Frame)
-_FOLDERS_IN_MEMORY = 8
+_FOLDERS_IN_MEMORY = 16
 
 
 @dataclass

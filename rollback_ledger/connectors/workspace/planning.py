@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 
 from rollback_ledger.connectors.workspace import repository_checks
 from rollback_ledger.connectors.workspace.changes import is_cache, is_relinked
-from rollback_ledger.connectors.workspace.entries import above, is_file, is_folder, named, parent_of
+from rollback_ledger.connectors.workspace.entries import above, is_file, is_folder, join, named, parent_of
 from rollback_ledger.connectors.workspace.frames import Change, Role
 from rollback_ledger.connectors.workspace.journal import Journal, StepRecord
 from rollback_ledger.connectors.workspace.present import Present
 from rollback_ledger.connectors.workspace.repositories import is_lock, name_in, role_of
 
-EDITED = "Someone has changed {} since, so it was left alone."
+_EDITED = "Someone has changed {} since, so it was left alone."
 _UNSURE = "The change to {} may be someone else's, so it was left alone."
 _NOT_EMPTY = "A folder that the step made stays, because it holds {}."
 _NO_FOLDER = "The folder of {} has been moved, removed or replaced since."
@@ -69,6 +69,7 @@ class _Planner:
         }
         for change in self._changes:
             self._weigh(change, changed_folders)
+        self._hold_for_missing_repositories()
         self._hold_what_has_no_place()
         self._hold_repositories()
         extras = self._hold_what_has_no_place()
@@ -81,14 +82,14 @@ class _Planner:
         if change.role not in _MAY_BE_DROPPED and (newer := self._step_on(change.path)):
             self._hold_for(newer, change, change.path)
         elif present.shows(change, change.before) and (change.is_unsure or not is_relinked(change)):
-            if change.before is None and change.repository is None and self._is_out_of_sight(change, changed_folders):
+            if change.before is None and self._is_out_of_sight(change, changed_folders):
                 self._hold(change, _NO_FOLDER)
         elif change.is_unsure:
             self._hold(change, _UNSURE)
         elif present.shows(change, change.after) or present.shows(change, change.before) or self._is_halfway(change):
             self._todo[_key(change)] = change
         else:
-            self._hold(change, EDITED)
+            self._hold(change, _EDITED)
 
     def _is_halfway(self, change: Change) -> bool:
         found = self._present.entry(change.path)
@@ -97,6 +98,8 @@ class _Planner:
 
     def _is_out_of_sight(self, change: Change, changed_folders: set[bytes]) -> bool:
         """What the step made is not at its path, but may well have gone along with a folder that someone moved."""
+        if change.repository is not None and change.path != join(change.repository, b"HEAD"):
+            return False  # Git removes its empty folders.
         for folder in above(change.path):
             if folder not in changed_folders:
                 return not is_folder(self._present.entry(folder))
@@ -122,6 +125,18 @@ class _Planner:
         self._hold(change, f"Step {step_id} has changed {{}} since, and has to be undone first.", [path])
         if change.role not in _MAY_BE_DROPPED:
             self._plan.covered_by = self._plan.covered_by or step_id
+
+    def _hold_for_missing_repositories(self) -> None:
+        """A ref that the step made is not gone merely because its repository is out of sight."""
+        made_or_removed = {one.path for one in self._changes if one.before is None or one.after is None}
+        for change in self._changes:
+            if change.repository is None or (head := join(change.repository, b"HEAD")) in made_or_removed:
+                continue
+            if self._present.entry(head) is None and _key(change) not in self._held:
+                if newer := self._step_on(head):
+                    self._hold_for(newer, change, change.repository)
+                else:
+                    self._hold(change, _EDITED, [change.repository])
 
     def _hold_what_has_no_place(self) -> list[Change]:
         """Returns the removals of what may go along with a folder, though the step did not make it."""
