@@ -12,6 +12,8 @@ from rollback_schemas.limits import split_step_id
 _TOO_SOON_FOR_A_PERSON = 2.0
 """Seconds in which nobody refuses a call, and then edits and saves the very file that it names."""
 _LONGEST_WAY_OF_A_HOOK = 5.0
+_WHERE_AGENTS_KEEP_PERMISSIONS = (".claude/settings.local.json", ".gemini/settings.json", ".codex/config.toml")
+"""An agent writes these between a call's hooks, when the user answers "always allow"."""
 
 
 class Ending(NamedTuple):
@@ -86,8 +88,10 @@ class Attribution:
 
     def _whose(self, path: str) -> _Whose:
         call, reach = self._call, self._call.reach
-        if reach.names(path):
+        if reach.names(path) or self._is_cleared_out(path):
             return _Whose.ITS_OWN if self._surely_wrote(path) else _Whose.UNSURE
+        if path in _WHERE_AGENTS_KEEP_PERMISSIONS and self._changed_at(path) is not None:
+            return _Whose.ANOTHERS
         suspects = [rival.reach for rival in self._rivals if rival.reach.names(path) or not rival.reach.names_all]
         if any(suspect.names(path) and self._is_as_meant(suspect) for suspect in suspects):
             return _Whose.ANOTHERS
@@ -98,6 +102,10 @@ class Attribution:
             return _Whose.ANOTHERS if has_an_excuse else _Whose.UNSURE
         is_sure = self._ending.was_seen and not is_disputed and not self._changed_before_it_ran(path)
         return _Whose.ITS_OWN if is_sure else _Whose.UNSURE
+
+    def _is_cleared_out(self, path: str) -> bool:
+        """By a command that aims at the whole project, such as `git clean`."""
+        return any(map(self._root.is_relative_to, self._call.reach.may_remove)) and self._changed_at(path) is None
 
     def _surely_wrote(self, path: str) -> bool:
         call, reach = self._call, self._call.reach

@@ -11,12 +11,14 @@ from typing import Any, NamedTuple
 from rollback_ledger.connectors.workspace.folder import Changes, Folder, Look
 from rollback_ledger.connectors.workspace.policy import WorkspacePolicy
 from rollback_ledger.hooks.actions import IN_THE_FOLDER, SIDE_EFFECT
+from rollback_ledger.hooks.agents import AGENTS, CODEX
 from rollback_ledger.hooks.attribution import Attribution, Ending, Piece
 from rollback_ledger.hooks.conversations import Conversations
+from rollback_ledger.hooks.installing import SettingsFile
 from rollback_ledger.hooks.journal import Claim, Journal, OpenCall
 from rollback_ledger.hooks.outcomes import NEVER_REPORTED
 from rollback_ledger.hooks.payloads import Payload
-from rollback_ledger.hooks.reach import IN_THE_BACKGROUND, Reach, reach_of
+from rollback_ledger.hooks.reach import IN_THE_BACKGROUND, Reach, digest_of_text, reach_of
 from rollback_producers.action import Action
 from rollback_producers.calls import OpenStep
 from rollback_producers.errors import NotApplied, Refusal
@@ -27,6 +29,7 @@ from rollback_schemas.reports import printable
 
 _NOT_RECORDED = "The ledger did not hear of it in time, so there is no snapshot from before it."
 
+_HOOKS_GONE = "The hooks have gone from the settings since it began, so later calls may not have been recorded."
 _RIVAL_SECONDS = 600
 """A call that has been open for longer has most likely been refused or cut off."""
 _NOTHING = Changes((), ())
@@ -92,12 +95,21 @@ class Calls:
             late += [*told.beyond, *[_NOT_RECORDED] * (call.reach.is_read_only and not told.is_read_only)]
             named = list(dict.fromkeys([*call.reach.named, *told.named]))
             call.reach = replace(call.reach, what=told.what, named=named, names_all=told.kind == "edit")
+        if call.reach.kind == "edit" and (payload.has_failed or _found_other_text(call.reach, payload)):
+            # Most likely the user saved the file while being asked for permission.
+            call.disputed += call.reach.named
         self._close(call, Ending(time.time(), was_seen=True, seconds_taken=payload.seconds_taken), late)
 
     def abandon(self, call: OpenCall) -> None:
         """Its second hook will not come: it was refused, interrupted or missed, or it is still running."""
-        is_running = not call.reach.is_read_only and _is_running(call)
-        self._close(call, Ending(time.time(), was_seen=False), [IN_THE_BACKGROUND] * is_running)
+        self._close(call, Ending(time.time(), was_seen=False), self.reasons_if_abandoned(call))
+
+    def reasons_if_abandoned(self, call: OpenCall) -> list[str]:
+        """Why it would then be a true side effect, besides what was known at its start."""
+        if call.before is None:
+            return []
+        has_hooks = SettingsFile(AGENTS[call.agent], self._root).has_hooks()
+        return [IN_THE_BACKGROUND] * _is_running(call) + [_HOOKS_GONE] * (not has_hooks)
 
     def withdraw(self, call: OpenCall, why: str) -> None:
         """It is known not to have run."""
@@ -116,7 +128,7 @@ class Calls:
         return self._pieces(call, Ending(time.time(), was_seen=False), call.before, self.folder.look(keep=False).id)
 
     def _new_call(self, payload: Payload, reach: Reach) -> OpenCall:
-        about = payload.conversation, payload.subagent, payload.tool, payload.call_id, payload.fingerprint
+        about = payload.agent.name, payload.conversation, payload.subagent, payload.tool, payload.call_id, payload.fingerprint
         return OpenCall(os.urandom(8).hex(), *about, time.time(), reach)
 
     def _open_its_steps(self, call: OpenCall, before: str) -> None:
@@ -212,6 +224,11 @@ class Calls:
         self._journal.forget(call)
 
 
+def _found_other_text(edit: Reach, payload: Payload) -> bool:
+    found = payload.found_by_the_edit
+    return found is not None and edit.text_digest not in (None, digest_of_text(found))
+
+
 def _whole(path: str) -> str:
     """A repository's files make sense only together, so they go to one step."""
     above, git, _ = f"/{path}".partition("/.git/")
@@ -221,7 +238,7 @@ def _whole(path: str) -> str:
 def _is_running(call: OpenCall) -> bool:
     """Codex says nothing of a command that outlasts its wait, but gives it the call's id in its environment."""
     mark = f"CODEX_TOOL_CALL_ID={call.call_id}\0".encode(errors="replace")
-    for environment in Path("/proc").glob("[0-9]*/environ") if call.conversation.startswith("codex-") else ():
+    for environment in Path("/proc").glob("[0-9]*/environ") if call.agent == CODEX.name else ():
         with suppress(OSError):
             if mark in environment.read_bytes():
                 return True

@@ -13,9 +13,9 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
+from rollback_ledger.connectors.workspace.masking import masked
 from rollback_ledger.hooks import client, undoing
 from rollback_ledger.hooks.agents import AGENTS, Moment
-from rollback_ledger.hooks.masking import masked
 from rollback_ledger.hooks.payloads import Payload
 from rollback_ledger.hooks.project import URL_VARIABLE, Project
 from rollback_ledger.hooks.reach import is_harmless

@@ -57,6 +57,12 @@ class SettingsFile:
         )
         return {event: command for event, command in found if command is not None}
 
+    def has_hooks(self) -> bool:
+        """It can tell also of a file with comments, or in UTF-16."""
+        with suppress(InvalidInput):
+            return _CLIENT.encode() in (self._read() or b"").replace(b"\0", b"")
+        return False
+
     def disables_hooks(self) -> bool:
         settings = _parse(self._read(), self.path)
         switches = settings.get("hooksConfig")
@@ -87,9 +93,9 @@ class SettingsFile:
 
     def uninstall(self, state: Path) -> bool:
         """False if there were none. A file that has not changed otherwise is again what it was, byte for byte."""
-        content = self._read()
-        if _CLIENT.encode() not in (content or b"").replace(b"\0", b""):  # In UTF-16 too.
+        if not self.has_hooks():
             return False
+        content = self._read()
         settings = _parse(content, self.path)
         if (wanted := _without_ours(settings)) == settings:
             return False

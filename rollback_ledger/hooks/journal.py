@@ -39,6 +39,7 @@ class Claim:
 @dataclass
 class OpenCall:
     key: str
+    agent: str
     conversation: str
     subagent: str
     tool: str
@@ -52,7 +53,7 @@ class OpenCall:
     idempotency_key: str = ""
     claims: list[Claim] = field(default_factory=list)
     disputed: list[str] = field(default_factory=list)
-    """Paths that changed while a call of another conversation was open too."""
+    """Paths that someone else is known to have been at, such as a call of another conversation."""
 
 
 class Journal:

@@ -96,6 +96,16 @@ class Payload:
         return list(dict.fromkeys([*links, *(_real(cwd, name) for cwd, name in named)]))
 
     @property
+    def found_by_the_edit(self) -> str | None:
+        """The file's text just before the edit, if the agent tells."""
+        told = self._response.get("originalFile", _member(self._response, "returnDisplay").get("originalContent"))
+        return told if isinstance(told, str) else None
+
+    @property
+    def has_failed(self) -> bool:
+        return self.fields.get("hook_event_name") == "PostToolUseFailure" or bool(self._response.get("error"))
+
+    @property
     def is_remote(self) -> bool:
         return self.fields.get("tool_target_is_remote") is True
 

@@ -1,6 +1,7 @@
 """What a tool call may change, as far as can be told before it runs."""
 
 import json
+import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -10,8 +11,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from rollback_ledger.connectors.workspace.commands import judge
+from rollback_ledger.connectors.workspace.masking import masked
 from rollback_ledger.connectors.workspace.policy import WorkspacePolicy
-from rollback_ledger.hooks.masking import masked
 from rollback_ledger.hooks.payloads import Payload
 from rollback_ledger.hooks.project import POLICY_FILE
 from rollback_producers import disk
@@ -21,6 +22,8 @@ Kind = Literal["edit", "shell", "tool"]
 IN_THE_BACKGROUND = "It went on in the background, and what it did there was not recorded."
 
 _LONGEST_ARGUMENTS = 1_000
+_OUR_OWN_COMMAND = re.compile(r" *rollback-ledger +(?:undo|runs|show|cases +(?:list|show)|hooks +status)(?: [\w .:=-]*)?")
+"""An agent may be told to undo its last turn. As a step, that call would be all that it undid."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,8 @@ class Reach:
     may_remove: list[str] = field(default_factory=list)
     digest: str | None = None
     """Of the file as an edit would leave it."""
+    text_digest: str | None = None
+    """Of the text that an edit means to change a part of."""
 
     def names(self, path: str) -> bool:
         """Also if it names a folder above the path, or something within it."""
@@ -44,6 +49,8 @@ class Reach:
 
 
 def is_harmless(payload: Payload) -> bool:
+    if payload.tool == payload.agent.shell:
+        return _OUR_OWN_COMMAND.fullmatch(payload.command) is not None
     return "mcp_context" not in payload.fields and _matches(payload.tool, payload.agent.harmless_tools)
 
 
@@ -65,6 +72,11 @@ def digest_of(path: Path) -> str | None:
     with suppress(OSError):
         return disk.digest(disk.chunks_of(path))
     return None
+
+
+def digest_of_text(text: str) -> str:
+    """Whatever an agent makes of line ends and byte order marks."""
+    return sha256(text.lstrip("\ufeff").replace("\r\n", "\n").encode(errors="replace")).hexdigest()
 
 
 def _of_a_command(payload: Payload, policy: WorkspacePolicy, env: Mapping[str, str]) -> Reach:
@@ -91,9 +103,9 @@ def _of_an_edit(payload: Payload, policy: WorkspacePolicy) -> Reach:
     beyond += [f"{path} is left out of the snapshots." for path in named if policy.leaves_out(path)]
     # Gemini CLI looks for another file of that name, if the one that is to be changed is not there.
     is_astray = bool(payload.arguments.get("old_string")) and not paths[-1].exists()
-    digest = _digest_after(payload.arguments, paths[-1], policy.max_file_bytes) if len(paths) == 1 else None
+    digest, found = _digests(payload.arguments, paths[-1], policy.max_file_bytes) if len(paths) == 1 else (None, None)
     what = " ".join([payload.tool, *named, *outside])
-    return Reach("edit", what, beyond, named=named, names_all=not is_astray, digest=digest)
+    return Reach("edit", what, beyond, named=named, names_all=not is_astray, digest=digest, text_digest=found)
 
 
 def _of_another_tool(payload: Payload, policy: WorkspacePolicy, env: Mapping[str, str]) -> Reach:
@@ -107,14 +119,16 @@ def _of_another_tool(payload: Payload, policy: WorkspacePolicy, env: Mapping[str
     return Reach("tool", what, [f"The tool {tool} may have acted outside the project. {advice}"])
 
 
-def _digest_after(arguments: dict[str, Any], path: Path, max_bytes: int) -> str | None:
+def _digests(arguments: dict[str, Any], path: Path, max_bytes: int) -> tuple[str | None, str | None]:
+    """Of the file as the edit would leave it, and of the text that it means to change a part of."""
     with suppress(OSError, KeyError, AttributeError, UnicodeError):
         if "content" in arguments:
-            return sha256(arguments["content"].encode()).hexdigest()
+            return sha256(arguments["content"].encode()).hexdigest(), None
         old, new = arguments["old_string"].encode(), arguments["new_string"].encode()
         if path.stat().st_size <= max_bytes:
-            return sha256(b"".join(disk.chunks_of(path)).replace(old, new)).hexdigest()
-    return None
+            content = b"".join(disk.chunks_of(path))
+            return sha256(content.replace(old, new)).hexdigest(), digest_of_text(content.decode())
+    return None, None
 
 
 def _within(root: Path, paths: Iterable[Path]) -> list[str]:

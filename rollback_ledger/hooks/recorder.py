@@ -5,13 +5,13 @@ from collections import deque
 from collections.abc import Iterable, Mapping
 
 from rollback_ledger.connectors.workspace.folder import Folder
+from rollback_ledger.connectors.workspace.masking import masked
 from rollback_ledger.connectors.workspace.policy import WorkspacePolicy, load_policy
 from rollback_ledger.hooks.actions import CATALOG
 from rollback_ledger.hooks.agents import Moment
 from rollback_ledger.hooks.calls import Calls
 from rollback_ledger.hooks.conversations import Conversations
 from rollback_ledger.hooks.journal import Journal, OpenCall
-from rollback_ledger.hooks.masking import masked
 from rollback_ledger.hooks.notices import notice_of
 from rollback_ledger.hooks.payloads import Payload
 from rollback_ledger.hooks.project import POLICY_FILE, Project

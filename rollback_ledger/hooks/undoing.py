@@ -144,7 +144,7 @@ def _may_have_changed_something(recorder: Recorder, step: StepReport) -> bool:
     if step.status is StepStatus.APPLIED:
         return bool(paths_of(step))
     if call := _open_call(recorder, step):
-        return bool(recorder.calls.if_abandoned(call))
+        return bool(recorder.calls.if_abandoned(call) or recorder.calls.reasons_if_abandoned(call))
     foreseen = foresee(recorder.project.root, recorder.site, [step.id]).get(step.id)
     return foreseen is None or any(foreseen)
 
@@ -160,8 +160,9 @@ def _planned(recorder: Recorder, step: StepReport, foreseen: Foresight | None) -
     elif call := _open_call(recorder, step):
         pieces = recorder.calls.if_abandoned(call)
         outcome.restored = sorted({path for piece in pieces for path in piece.paths - piece.unsure})
+        outcome.not_undone = recorder.calls.reasons_if_abandoned(call)
         if unsure := sorted({path for piece in pieces for path in piece.unsure}):
-            outcome.not_undone = [f"These may be someone else's changes, and would stay: {some_of(unsure)}."]
+            outcome.not_undone.append(f"These may be someone else's changes, and would stay: {some_of(unsure)}.")
     elif foreseen is None:
         outcome.not_undone = [_UNKNOWN]
     else:

@@ -1,6 +1,6 @@
 import pytest
 
-from rollback_ledger.hooks.masking import masked
+from rollback_ledger.connectors.workspace.masking import masked
 
 
 @pytest.mark.parametrize(

@@ -17,13 +17,19 @@ class Agent:
 
     def __init__(self, programs, offline, project):
         self.program, self.offline, self.project = programs / self.name, offline, project
-        self.outbox, self._script, self._requests = (project.parent / name for name in ("outbox", "script", "requests"))
+        self._script, self._requests = project.parent / "script", project.parent / "requests"
         self._has_begun = False
-        settings = offline.home / f".{self.name}"
-        settings.mkdir()
-        self.configure(settings, {"command": sys.executable, "args": [str(HERE / "mail_server.py"), str(self.outbox)]})
+        self._settings = offline.home / f".{self.name}"
+        self._settings.mkdir()
+        self.configure()
         model = offline.start(sys.executable, HERE / "scripted_model.py", self._script, self._requests, cwd=project)
         until(lambda: f":{PORT:X} " in Path(f"/proc/{model.pid}/net/tcp").read_text())
+
+    def connect_to_mail(self):
+        """Returns the outbox. Few tests do, since Codex takes two seconds to leave an MCP server."""
+        outbox = self.project.parent / "outbox"
+        self.add_mcp_server("mail", sys.executable, [str(HERE / "mail_server.py"), str(outbox)])
+        return outbox
 
     def start(self, prompt, *answers):
         """Begin a turn in which the model gives these answers. Each is a call, or a list of calls made at once."""
@@ -46,21 +52,24 @@ class Agent:
 class Gemini(Agent):
     name = "gemini"
 
-    def configure(self, folder, mail_server):
+    def configure(self):
         settings = {
             "security": {"auth": {"selectedType": "gemini-api-key"}},
             "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
             "privacy": {"usageStatisticsEnabled": False},
             "telemetry": {"enabled": False},
-            "mcpServers": {"mail": mail_server},
         }
-        (folder / "settings.json").write_text(json.dumps(settings))
-        (folder / "trustedFolders.json").write_text(json.dumps({str(self.project): "TRUST_FOLDER"}))
+        (self._settings / "settings.json").write_text(json.dumps(settings))
+        (self._settings / "trustedFolders.json").write_text(json.dumps({str(self.project): "TRUST_FOLDER"}))
         self.offline.env |= {
             "GEMINI_API_KEY": "made-up",
             "GOOGLE_GEMINI_BASE_URL": f"http://127.0.0.1:{PORT}",
             "GEMINI_CLI_NO_RELAUNCH": "true",
         }
+
+    def add_mcp_server(self, name, command, args):
+        path, servers = self._settings / "settings.json", {name: {"command": command, "args": args}}
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"mcpServers": servers}))
 
     def options(self, resumes):
         return ["--model=gemini-2.5-flash", "--yolo", *(["--resume=latest"] if resumes else []), "--prompt"]
@@ -89,8 +98,8 @@ class Gemini(Agent):
 class Codex(Agent):
     name = "codex"
 
-    def configure(self, folder, mail_server):
-        (folder / "config.toml").write_text(f"""
+    def configure(self):
+        (self._settings / "config.toml").write_text(f"""
             model_provider = "scripted"
             model_providers.scripted = {{ name = "scripted", base_url = "http://127.0.0.1:{PORT}/v1" }}
             sandbox_mode = "danger-full-access"  # its sandbox keeps commands from committing
@@ -99,12 +108,16 @@ class Codex(Agent):
             feedback.enabled = false
             features = {{ apps = false, plugins = false, daemon_auto_start = false, daemon_updates = false }}
             projects.{json.dumps(str(self.project))}.trust_level = "trusted"
-
-            [mcp_servers.mail]
-            command = {json.dumps(mail_server["command"])}
-            args = {json.dumps(mail_server["args"])}
-            default_tools_approval_mode = "approve"
         """)
+
+    def add_mcp_server(self, name, command, args):
+        with (self._settings / "config.toml").open("a") as config:
+            config.write(f"""
+                [mcp_servers.{name}]
+                command = {json.dumps(command)}
+                args = {json.dumps(args)}
+                default_tools_approval_mode = "approve"
+            """)
 
     def options(self, resumes):
         # A user trusts new hooks once, on the interactive /hooks screen.
@@ -122,13 +135,10 @@ class Codex(Agent):
         return _codex_call("exec_command", cmd=command, yield_time_ms=250)
 
     def create(self, path, line):
-        return self.apply_patch(f"*** Add File: {path}\n+{line}")
+        return _codex_patch(f"*** Add File: {path}\n+{line}")
 
     def replace(self, path, old, new):
-        return self.apply_patch(f"*** Update File: {path}\n@@\n-{old}\n+{new}")
-
-    def apply_patch(self, changes):
-        return {"type": "custom_tool_call", "name": "apply_patch", "input": patch_of(changes)}
+        return _codex_patch(f"*** Update File: {path}\n@@\n-{old}\n+{new}")
 
     def send_mail(self, to):
         return _codex_call("send", to=to) | {"namespace": "mcp__mail"}
@@ -144,3 +154,7 @@ def _gemini_call(name, **arguments):
 
 def _codex_call(name, **arguments):
     return {"type": "function_call", "name": name, "arguments": json.dumps(arguments)}
+
+
+def _codex_patch(changes):
+    return {"type": "custom_tool_call", "name": "apply_patch", "input": patch_of(changes)}

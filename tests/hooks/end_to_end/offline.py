@@ -54,23 +54,23 @@ class Offline:
         assert process.returncode == expect and "Traceback" not in output, output
         return output
 
-    def processes(self):
-        """The ids of all that was started here and still runs, detached or not."""
-        everyone = (int(path.name) for path in Path("/proc").glob("[0-9]*"))
-        return [pid for pid in everyone if pid != self._holder.pid and _namespace_of(pid) == self._namespace]
+    def kill_everything(self):
+        """All that was started here, detached or not. Nothing else is in this namespace."""
+        until(lambda: not self._kill_what_runs())
 
     def close(self):
-        until(lambda: not kill(self.processes()))
+        self.kill_everything()
         for process in (*self._started, self._holder):
             with process:
                 process.kill()
 
-
-def kill(pids):
-    for pid in pids:
-        with contextlib.suppress(ProcessLookupError):
-            os.kill(pid, signal.SIGKILL)
-    return pids
+    def _kill_what_runs(self):
+        everyone = (int(path.name) for path in Path("/proc").glob("[0-9]*"))
+        pids = [pid for pid in everyone if pid != self._holder.pid and _namespace_of(pid) == self._namespace]
+        for pid in pids:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+        return pids
 
 
 def _namespace_of(pid):

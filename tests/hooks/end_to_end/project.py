@@ -1,5 +1,7 @@
 """A user's git repository, and what that user does in it."""
 
+import json
+
 from tests.support.folders import tree
 from tests.support.tools import COMMAND
 
@@ -26,9 +28,14 @@ class Project:
         """Run `rollback-ledger`, and give its output on one line."""
         return " ".join(self.offline.run(*COMMAND, *arguments, cwd=self.path, expect=expect).split())
 
+    def ledger_json(self, *arguments, expect=0):
+        without_errors = ["sh", "-c", '"$@" 2>/dev/null', "sh", *COMMAND, *arguments, "--json"]
+        return json.loads(self.offline.run(*without_errors, cwd=self.path, expect=expect))
+
+    def read(self, name):
+        return (self.path / name).read_text()
+
     def dump(self):
         """The files and what git says, read without the ledger."""
-        files = {
-            name: it for name, it in tree(self.path).items() if name.split("/")[0] not in (".git", ".rollback-ledger")
-        }
+        files = {name: it for name, it in tree(self.path).items() if not name.startswith(".git/")}
         return files | {".git": self.sh(_GIT_STATE)}
