@@ -45,7 +45,7 @@ def prune(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Count them, and delete nothing.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Delete this site's file and workspace snapshots of finished runs. A later rollback cannot bring those files back."""
+    """Delete this site's snapshots of finished runs' files and folders. A later rollback cannot bring them back."""
     from rollback_ledger.connectors.files import pruning
     from rollback_ledger.hooks.actions import CATALOG
     from rollback_ledger.locations import locate

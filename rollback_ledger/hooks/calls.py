@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from rollback_ledger.connectors.workspace.commands import led_outside
 from rollback_ledger.connectors.workspace.folder import Changes, Folder, Look
 from rollback_ledger.connectors.workspace.policy import WorkspacePolicy
 from rollback_ledger.hooks.actions import IN_THE_FOLDER, SIDE_EFFECT
@@ -128,8 +129,9 @@ class Calls:
         return self._pieces(call, Ending(time.time(), was_seen=False), call.before, self.folder.look(keep=False).id)
 
     def _new_call(self, payload: Payload, reach: Reach) -> OpenCall:
-        about = payload.agent.name, payload.conversation, payload.subagent, payload.tool, payload.call_id, payload.fingerprint
-        return OpenCall(os.urandom(8).hex(), *about, time.time(), reach)
+        whose = payload.agent.name, payload.conversation, payload.subagent
+        which = payload.tool, payload.call_id, payload.fingerprint
+        return OpenCall(os.urandom(8).hex(), *whose, *which, time.time(), reach)
 
     def _open_its_steps(self, call: OpenCall, before: str) -> None:
         held = self._open_step(call, IN_THE_FOLDER[call.reach.kind])
@@ -178,7 +180,7 @@ class Calls:
         pieces = self._pieces(call, ending, before, after)
         own = next((piece for piece in pieces if not piece.needs_a_new_step), Piece(before, after, set(), set(), False))
         changes = self._record_piece(call, call.step_id, call.idempotency_key, own, others)
-        unseen = list(changes.unseen)
+        unseen = [*changes.unseen, *led_outside(self._root, call.reach.to_check_afterwards)]
         for piece in (piece for piece in pieces if piece is not own):
             more = self._open_step(call, IN_THE_FOLDER[call.reach.kind])
             step = more.opened.step

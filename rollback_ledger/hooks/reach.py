@@ -22,7 +22,9 @@ Kind = Literal["edit", "shell", "tool"]
 IN_THE_BACKGROUND = "It went on in the background, and what it did there was not recorded."
 
 _LONGEST_ARGUMENTS = 1_000
-_OUR_OWN_COMMAND = re.compile(r" *rollback-ledger +(?:undo|runs|show|cases +(?:list|show)|hooks +status)(?: [\w .:=-]*)?")
+_OUR_OWN_COMMAND = re.compile(
+    r" *rollback-ledger +(?:undo|runs|show|cases +(?:list|show)|hooks +status)(?: [\w .:=-]*)?"
+)
 """An agent may be told to undo its last turn. As a step, that call would be all that it undid."""
 
 
@@ -38,6 +40,7 @@ class Reach:
     """The paths within the project that it names for writing."""
     names_all: bool = False
     may_remove: list[str] = field(default_factory=list)
+    to_check_afterwards: list[str] = field(default_factory=list)
     digest: str | None = None
     """Of the file as an edit would leave it."""
     text_digest: str | None = None
@@ -90,8 +93,9 @@ def _of_a_command(payload: Payload, policy: WorkspacePolicy, env: Mapping[str, s
         beyond,
         is_read_only=judgement.is_read_only,
         named=_within(payload.root, paths),
-        names_all=getattr(judgement, "names_all_it_writes", False) and payload.root not in paths,
+        names_all=judgement.names_all_it_writes and payload.root not in paths,
         may_remove=[str(path) for path in judgement.may_remove],
+        to_check_afterwards=list(judgement.to_check_afterwards),
     )
 
 

@@ -13,8 +13,6 @@ from rollback_ledger.text_files import parse_toml
 from rollback_ledger.tools.tags import one_of
 from rollback_schemas.errors import InvalidInput
 
-_INSTALLED = ("node_modules", ".venv", ".tox", ".nox")
-_CACHES = ("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache")
 _LIMITS = ("max_file_bytes", "max_total_bytes", "max_files")
 _LISTS = ("leave_out", "read_only", "confined", "read_only_tools", "confined_tools")
 _MAX_POLICY_BYTES = 1 << 20
@@ -22,7 +20,7 @@ _MAX_POLICY_BYTES = 1 << 20
 
 @dataclass(frozen=True)
 class WorkspacePolicy:
-    leave_out: tuple[str, ...] = (*_INSTALLED, *_CACHES)
+    leave_out: tuple[str, ...] = ("node_modules", ".venv", ".tox", ".nox")
     """Names or globs. One with a slash is a path from the top of the folder; any other matches at every depth."""
     max_file_bytes: int = 100 << 20
     max_total_bytes: int = 5 << 30

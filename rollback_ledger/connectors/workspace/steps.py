@@ -35,6 +35,8 @@ class Work:
     key: str
     result: dict[str, Any] = field(default_factory=dict)
     left_running: Sequence[str] = ()
+    found_afterwards: Sequence[str] = ()
+    """More reasons why it may have gone beyond the folder."""
     only_reads: bool = False
     """Then whatever changes meanwhile is likely to be someone else's work."""
 
@@ -66,7 +68,7 @@ class Steps:
                 try:
                     yield work
                 finally:
-                    self._report(run, folder, what, _about_processes(work))
+                    self._report(run, folder, what, _late_reasons(work))
                 return
         failure: BaseException | None = None
         arguments = {"folder": str(folder.root), "command" if action is self.command else "label": what}
@@ -80,7 +82,7 @@ class Steps:
                 # What it changed is known all the same, so the step is not in doubt, whatever the error claims.
                 failure, work.result["raised"] = error, type(error).__name__
             changes = turn.record(unsure=work.only_reads)
-            self._report(run, folder, what, [*changes.unseen, *_about_processes(work)])
+            self._report(run, folder, what, [*changes.unseen, *_late_reasons(work)])
             opened.result = work.result | changes.as_result()
         if failure is not None:
             raise failure
@@ -142,8 +144,9 @@ def _place_in(run: Run) -> object:
     return run.parts.handle_here(0)
 
 
-def _about_processes(work: Work) -> list[str]:
-    return [f"It left {', '.join(work.left_running)} running."] if work.left_running else []
+def _late_reasons(work: Work) -> list[str]:
+    running = [f"It left {', '.join(work.left_running)} running."] if work.left_running else []
+    return [*running, *work.found_afterwards]
 
 
 def _arguments(folder: Folder, what: str, why: Sequence[str]) -> dict[str, str]:

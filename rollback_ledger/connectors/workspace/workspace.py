@@ -15,7 +15,7 @@ from typing import Any, TypedDict, Unpack
 from rollback_ledger.connectors.drilling import drilled_as
 from rollback_ledger.connectors.files.errors import FileRefused, recordable
 from rollback_ledger.connectors.workspace.blocks import Block, children_of, on_a_thread
-from rollback_ledger.connectors.workspace.commands import judge
+from rollback_ledger.connectors.workspace.commands import judge, led_outside
 from rollback_ledger.connectors.workspace.folder import Folder
 from rollback_ledger.connectors.workspace.masking import masked
 from rollback_ledger.connectors.workspace.policy import WorkspacePolicy, load_policy
@@ -98,10 +98,10 @@ class Workspace:
             turn = turn_in(self.folder, disk.site_of(step))
             assert turn is not None
             changes = turn.record()
-            if changes.unseen:
+            if more := [*changes.unseen, *call.found_afterwards()]:
                 assert declared.undo is not None
                 declared.undo(step)
-                raise LedgerError(f"The folder was restored, but the command did more. {' '.join(changes.unseen)}")
+                raise LedgerError(f"The folder was restored, but the command did more. {' '.join(more)}")
             return changes.as_result()
 
         return replace(declared, function=perform, guard=guard), {"folder": str(self.folder), "command": call.shown}
@@ -130,7 +130,7 @@ class Workspace:
                     finished = call.execute(work.key)
                 work.result["exit_status"] = finished.returncode
             finally:
-                work.left_running = left_running(work.key)
+                work.left_running, work.found_afterwards = left_running(work.key), call.found_afterwards()
         if finished.timed_out:
             raise subprocess.TimeoutExpired(call.shown, call.timeout, finished.stdout, finished.stderr)
         if options.get("check") and finished.returncode:
@@ -178,7 +178,7 @@ class _Command:
         if unknown := options.keys() - RunOptions.__annotations__.keys():
             raise TypeError(f"run() has no option {min(unknown)!r}. It takes {', '.join(RunOptions.__annotations__)}.")
         root, cwd, env, timeout = workspace.folder, options.get("cwd"), options.get("env"), options.get("timeout")
-        self._text, self._input = text, options.get("input")
+        self._root, self._text, self._input = root, text, options.get("input")
         self._cwd = root if cwd is None else Path(os.path.realpath(root / _checked_path(cwd, "cwd")))
         if cwd is not None and not (self._cwd.is_relative_to(root) and self._cwd.is_dir()):
             raise InvalidInput(f"`cwd` must be a folder within {root}, and {self._cwd} is not.")
@@ -198,6 +198,9 @@ class _Command:
 
     def execute(self, mark: str) -> Finished:
         return run_command(self._text, cwd=self._cwd, env=self.env, timeout=self.timeout, input=self._input, mark=mark)
+
+    def found_afterwards(self) -> list[str]:
+        return [masked(reason, self.env) for reason in led_outside(self._root, self.judgement.to_check_afterwards)]
 
 
 def _checked_path(path: object, what: str) -> Path:
