@@ -12,6 +12,8 @@ from rollback_schemas.limits import split_step_id
 _TOO_SOON_FOR_A_PERSON = 2.0
 """Seconds in which nobody refuses a call, and then edits and saves the very file that it names."""
 _LONGEST_WAY_OF_A_HOOK = 5.0
+_RIVAL_SECONDS = 600
+"""A call that has been open for longer has most likely been refused or cut off."""
 _WHERE_AGENTS_KEEP_PERMISSIONS = (".claude/settings.local.json", ".gemini/settings.json", ".codex/config.toml")
 """An agent writes these between a call's hooks, when the user answers "always allow"."""
 
@@ -46,12 +48,16 @@ class Attribution:
         self,
         call: OpenCall,
         ending: Ending,
-        rivals: Sequence[OpenCall],
+        others: Sequence[OpenCall],
         root: Path,
         changed: Callable[[str, str], Collection[str]],
     ) -> None:
-        """`rivals` are the open calls of other conversations. Those of its own are undone with it anyway."""
-        self._call, self._ending, self._rivals, self._root, self._changed = call, ending, rivals, root, changed
+        """`others` are the open calls that may write. Those of its own conversation are undone with it anyway."""
+        self._call, self._ending, self._root, self._changed = call, ending, root, changed
+        self._siblings = [other for other in others if other.conversation == call.conversation]
+        self._rivals = [
+            other for other in others if other not in self._siblings and ending.at - other.began_at < _RIVAL_SECONDS
+        ]
 
     def pieces(self, before: str, after: str) -> list[Piece]:
         """Oldest first. There are several only if a call that overlapped this one changed the same paths."""
@@ -92,13 +98,14 @@ class Attribution:
             return _Whose.ITS_OWN if self._surely_wrote(path) else _Whose.UNSURE
         if path in _WHERE_AGENTS_KEEP_PERMISSIONS and self._changed_at(path) is not None:
             return _Whose.ANOTHERS
-        suspects = [rival.reach for rival in self._rivals if rival.reach.names(path) or not rival.reach.names_all]
+        suspects = [rival.reach for rival in self._rivals if rival.reach.may_write(path)]
         if any(suspect.names(path) and self._is_as_meant(suspect) for suspect in suspects):
             return _Whose.ANOTHERS
         is_disputed = path in call.disputed or bool(suspects)
         if reach.names_all:
             # A command that did run may have done more than it seemed to say.
-            has_an_excuse = reach.kind == "edit" or is_disputed or not self._ending.was_seen
+            is_a_siblings = any(sibling.reach.may_write(path) for sibling in self._siblings)
+            has_an_excuse = reach.kind == "edit" or is_disputed or is_a_siblings or not self._ending.was_seen
             return _Whose.ANOTHERS if has_an_excuse else _Whose.UNSURE
         is_sure = self._ending.was_seen and not is_disputed and not self._changed_before_it_ran(path)
         return _Whose.ITS_OWN if is_sure else _Whose.UNSURE

@@ -31,8 +31,6 @@ from rollback_schemas.reports import printable
 _NOT_RECORDED = "The ledger did not hear of it in time, so there is no snapshot from before it."
 
 _HOOKS_GONE = "The hooks have gone from the settings since it began, so later calls may not have been recorded."
-_RIVAL_SECONDS = 600
-"""A call that has been open for longer has most likely been refused or cut off."""
 _NOTHING = Changes((), ())
 
 
@@ -209,14 +207,8 @@ class Calls:
         return changes
 
     def _pieces(self, call: OpenCall, ending: Ending, before: str, after: str) -> list[Piece]:
-        rivals = [
-            other
-            for other in self.open
-            if other.conversation != call.conversation
-            and not other.reach.is_read_only
-            and ending.at - other.began_at < _RIVAL_SECONDS
-        ]
-        return Attribution(call, ending, rivals, self._root, self._changed).pieces(before, after)
+        others = [other for other in self.open if other is not call and not other.reach.is_read_only]
+        return Attribution(call, ending, others, self._root, self._changed).pieces(before, after)
 
     def _changed(self, before: str, after: str) -> set[str]:
         return set(map(_whole, self.folder.changed(Look(before), Look(after))))

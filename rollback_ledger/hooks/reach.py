@@ -50,6 +50,9 @@ class Reach:
         """Also if it names a folder above the path, or something within it."""
         return any(f"{path}/".startswith(f"{one}/") or one.startswith(f"{path}/") for one in self.named)
 
+    def may_write(self, path: str) -> bool:
+        return not self.names_all or self.names(path)
+
 
 def is_harmless(payload: Payload) -> bool:
     if payload.tool == payload.agent.shell:

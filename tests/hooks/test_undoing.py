@@ -212,7 +212,7 @@ def test_a_project_that_was_deleted_whole_comes_back(claude, root, monkeypatch):
         undo()
     root.mkdir()
     monkeypatch.chdir(root)
-    undo(expect=3)
+    undo()
     assert files(root) == before
 
 

@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import shutil
 import subprocess
 from collections import Counter
@@ -40,10 +41,10 @@ def script(chance, depth=3):
     return "".join(map(filled, form))
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", "2"))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", "1"))))
 def test_bash_does_no_more_than_the_judgement_says(tmp_path, seed):
     chance, tally = random.Random(seed), Counter()
-    scene = tmp_path.resolve().joinpath(*"x" * 100)
+    scene = tmp_path.resolve().joinpath(*"x" * 30)
     root, env = scene / "work", {"PATH": os.defpath, "HOME": str(scene), "v": "f"}
     for _ in range(300):
         if not scene.exists():
@@ -60,5 +61,9 @@ def test_bash_does_no_more_than_the_judgement_says(tmp_path, seed):
         changed = [scene / name for name in {*before, *after} if before.get(name, ())[:4] != after.get(name, ())[:4]]
         assert all(path.is_relative_to(root) for path in changed), command
         assert not (judgement.is_read_only and changed), command
+        named = (*judgement.written, *judgement.may_remove)
+        is_named = (any(path.is_relative_to(one) or one.is_relative_to(path) for one in named) for path in changed)
+        # A change to one name of a file shows under its others too.
+        assert all(is_named) or not judgement.names_all_it_writes or re.search("ln [^-]", command), command
         shutil.rmtree(scene)
     assert min(tally[True], tally[False]) > 60

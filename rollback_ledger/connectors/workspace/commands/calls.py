@@ -87,6 +87,7 @@ class Call:
                 return None
         if places.may_have_new_links and is_literal(passed) and is_within(places.real(passed), places.root):
             self.found.to_check_afterwards[passed] = None
+        self.found.writes_unnamed |= len(ends) > 1
         end = min(ends, key=lambda end: end == places.real(passed))
         return os.path.join(end, name) if name else end
 

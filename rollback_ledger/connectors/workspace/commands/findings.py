@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from rollback_ledger.connectors.workspace.commands.places import Places, upwards
+from rollback_ledger.connectors.workspace.commands.places import Places, TooIntricate, upwards
 from rollback_ledger.connectors.workspace.policy import WorkspacePolicy
 
 _MOST_COMMANDS = 20_000
@@ -37,7 +37,7 @@ class Findings:
     def count_a_command(self) -> None:
         self.commands_judged += 1
         if self.commands_judged > _MOST_COMMANDS:
-            raise RecursionError
+            raise TooIntricate
 
     def may_be_gone(self, path: str) -> bool:
         return any(folder in self.removed for folder in upwards(path))

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rollback_ledger.connectors.workspace.commands.findings import Doubt, Findings
-from rollback_ledger.connectors.workspace.commands.places import Places
+from rollback_ledger.connectors.workspace.commands.places import Places, TooIntricate
 from rollback_ledger.connectors.workspace.commands.shell import Shell
 from rollback_ledger.connectors.workspace.commands.state import State
 from rollback_ledger.connectors.workspace.commands.texts import is_literal
@@ -40,7 +40,7 @@ def judge(command: str, *, root: Path, cwd: Path, policy: WorkspacePolicy, env: 
         Shell(found).run_script(command, State(frozenset([os.path.realpath(cwd)])))
     except Doubt as doubt:
         found.add(f"The command {doubt}.")
-    except (RecursionError, ValueError):
+    except (TooIntricate, RecursionError, ValueError):
         found.add("The command is too intricate to be judged.")
     return Judgement(
         tuple(found.reasons)[:_MOST_REASONS],

@@ -67,8 +67,9 @@ def matches(word: str, folder: str, found: Findings) -> list[str]:
         paths.add(os.path.join(above, ".."))
     base = "" if word.startswith("/") else f"{folder}/"
     paths.update(_made(pattern, base, found))
-    # What the command copies or unpacks first may match too, and zsh goes to any depth for `**`.
+    # What the command unpacks or removes first changes what matches, and zsh goes to any depth for `**`.
     found.writes_unnamed |= found.places.may_have_new_links or (bool(found.written) and "**" in pattern)
+    found.writes_unnamed |= bool(found.removed) and any(found.may_be_gone(base + path) for path in paths)
     return sorted(paths) or [revealed(word)]
 
 

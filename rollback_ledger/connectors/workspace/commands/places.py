@@ -9,7 +9,11 @@ from functools import cache
 from rollback_ledger.connectors.workspace.commands.texts import UNKNOWN
 
 _MOST_LINKS = 40
-_MOST_ORIGINS = 50
+_MOST_ORIGINS = 50_000
+
+
+class TooIntricate(Exception):
+    """Judging it would take too long."""
 
 
 def is_within(path: str, folder: str) -> bool:
@@ -32,7 +36,8 @@ class Places:
         self.may_have_new_links = False
         self.real = cache(os.path.realpath)
         self._new_links: dict[str, str] = {}
-        self._sources: dict[str, set[str]] = defaultdict(set)
+        self._sources: dict[str, dict[str, int]] = defaultdict(dict)
+        self._arrivals = self._origins_traced = 0
         self._old_links = cache(_links_beneath)
 
     def note_link(self, path: str, target: str) -> None:
@@ -40,7 +45,8 @@ class Places:
 
     def note_arrival(self, path: str, source: str) -> None:
         """By a move or a copy, which takes links along."""
-        self._sources[path].add(source)
+        self._sources[path][source] = self._arrivals
+        self._arrivals += 1
         self.may_have_new_links = True
 
     def ends_of(self, path: str) -> set[str]:
@@ -51,12 +57,15 @@ class Places:
 
     def origins_of(self, path: str) -> list[str]:
         """The places from which something may have been moved or copied to this path, and the path itself first."""
-        origins = [path]
-        for origin in origins:
+        origins = [(path, self._arrivals)]
+        for origin, until in origins:
             for folder in upwards(origin):
-                sources = (source + origin[len(folder) :] for source in sorted(self._sources.get(folder, ())))
-                origins += [source for source in sources if source not in origins][: _MOST_ORIGINS - len(origins)]
-        return origins
+                earlier = ((source, when) for source, when in self._sources.get(folder, {}).items() if when < until)
+                origins += [(source + origin[len(folder) :], when) for source, when in earlier]
+            self._origins_traced += len(origins) > 1
+            if self._origins_traced > _MOST_ORIGINS:
+                raise TooIntricate
+        return list(dict.fromkeys(origin for origin, _ in origins))
 
     def ways_out(self, folder: str) -> Iterator[str]:
         """The links beneath a folder that lead outside the root."""

@@ -2,6 +2,8 @@
 
 import os
 import re
+from collections.abc import Callable
+from functools import partial
 from pathlib import PurePosixPath
 
 from rollback_ledger.connectors.workspace.commands.calls import Call, Rule
@@ -40,7 +42,7 @@ def _mkdir(call: Call) -> Lines:
         if ".." in path:
             for folder in PurePosixPath(path).parents:
                 if not os.path.lexists(call.absolute(str(folder))):
-                    call.place_of(str(folder), follows=True)
+                    call.writes(str(folder))
         if (place := call.writes(path)) is None or os.path.lexists(place):
             continue
         missing = [
@@ -82,9 +84,7 @@ def _dd(call: Call) -> Lines:
 def _cp(call: Call) -> Lines:
     options, places = split(call.arguments, _OF_CP), call.found.places
     is_deep = options.has("-a -r -R --archive --recursive")
-    for source, target in _pairs(call, options):
-        if (place := call.fills(target)) is None:
-            continue
+    for source, place in _arrivals(_pairs(call, options), call.fills):
         origin = os.path.normpath(call.absolute(source))
         for link in places.ways_out(place) if is_deep else ():
             if any(map(os.path.lexists, places.origins_of(origin + link[len(place) :]))):
@@ -95,10 +95,11 @@ def _cp(call: Call) -> Lines:
 
 
 def _mv(call: Call) -> Lines:
-    for source, target in _pairs(call, split(call.arguments, f"{_TO_A_TARGET} -n -u --no-clobber --update?")):
+    pairs = _pairs(call, split(call.arguments, f"{_TO_A_TARGET} -n -u --no-clobber --update?"))
+    for source, _ in pairs:
         call.removes(source)
-        if (place := call.writes(target, follows=False)) is not None:
-            _note_arrival(call, place, source)
+    for source, place in _arrivals(pairs, partial(call.writes, follows=False)):
+        _note_arrival(call, place, source)
     return None
 
 
@@ -106,9 +107,8 @@ def _ln(call: Call) -> Lines:
     options = split(call.arguments, f"{_TO_A_TARGET} -s -n -r --symbolic --no-dereference --relative")
     if len(options.operands) == 1 and not options.has("-t --target-directory"):
         options.operands.append(".")
-    for source, target in _pairs(call, options, enters_links=not options.has("-n --no-dereference")):
-        if (place := call.writes(target, follows=False)) is None:
-            continue
+    pairs = _pairs(call, options, enters_links=not options.has("-n --no-dereference"))
+    for source, place in _arrivals(pairs, partial(call.writes, follows=False)):
         if options.has("-s --symbolic"):
             call.found.places.note_link(place, call.absolute(source) if options.has("-r --relative") else source)
         elif call.place_of(source, follows=False) is not None:  # A hard link is the file itself.
@@ -142,6 +142,11 @@ def _pairs(call: Call, options: Options, *, enters_links: bool = True) -> list[t
             if may_be_a_folder and not is_no_folder:
                 pairs.append((source, os.path.join(target, os.path.basename(source.rstrip("/")).replace("..", "."))))
     return pairs
+
+
+def _arrivals(pairs: list[tuple[str, str]], write: Callable[[str], str | None]) -> list[tuple[str, str]]:
+    """Each source with its place in the folder. All are found first, since a link leads nowhere until it is made."""
+    return [(source, place) for source, target in pairs if (place := write(target)) is not None]
 
 
 def _note_arrival(call: Call, place: str, source: str) -> None:
