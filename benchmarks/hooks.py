@@ -42,6 +42,7 @@ def main() -> None:
             "a read": ("Read", {"file_path": str(notes)}),
             "an edit": ("Write", {"file_path": str(notes), "content": "new"}),
             "a file command": ("Bash", {"command": "echo more >> notes.txt"}),
+            "a git command": ("Bash", {"command": "git commit -am wip"}),
             "any other command": ("Bash", {"command": "npm test"}),
         }
         for turn in range(turns):

@@ -62,6 +62,7 @@ _SLOW = (
         "maintenance/",
         "contract/test_other",
     ),
+    *("hooks/", "postgres/", "http/test_webdav", "workspace/test_crashes", "workspace/commands/test_against_bash"),
     *("agents/test_mcp_proxy", "agents/test_examples", "files/test_crashes", "simulation/test_simulation"),
 )
 """These start servers or many processes, or run hundreds of simulations."""
