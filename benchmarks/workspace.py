@@ -1,4 +1,4 @@
-"""`python -m benchmarks.workspace`: what a workspace adds to a step in a large repository, beside `git status` there."""
+"""`python -m benchmarks.workspace`: what a workspace adds to a step in a large repository, beside `git status`."""
 
 import statistics
 import subprocess

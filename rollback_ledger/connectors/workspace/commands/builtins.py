@@ -18,17 +18,20 @@ def _cd(call: Call, state: State) -> Outcome:
     (pwd,), found = state.folders, call.found
     arguments = call.arguments[call.arguments[:1] == ["--"] :]
     target = arguments[0] if len(arguments) == 1 else UNKNOWN if arguments else found.env.get("HOME", UNKNOWN)
+    if target == "-":
+        target = state.variables.get("OLDPWD", UNKNOWN)
+    arrived = replace(state, variables={**state.variables, "OLDPWD": pwd})
     is_searched_for = bool(found.env.get("CDPATH")) and not re.match(r"/|\.\.?(/|$)", target)
     path = os.path.join(pwd, target)
     if not is_literal(path) or target.startswith("-") or is_searched_for:
-        return Outcome(state.in_folder(UNKNOWN), state)
+        return Outcome(arrived.in_folder(UNKNOWN), state)
     # Bash takes `link/..` by its spelling, and if that leads nowhere, by where the link goes.
     folder = os.path.normpath(path)
     ends = found.places.ends_of(folder)
     is_there = all(end in found.places.new_folders or os.access(f"{end}/", os.X_OK) for end in ends)
     is_sure = is_there and not any(map(found.may_be_gone, ends)) and not re.search(r"[^./][^/]*/\.\.", target)
     folders = {folder} if is_sure else {folder, *found.places.ends_of(path)}
-    return Outcome(replace(state, folders=frozenset(folders)), None if is_sure else state)
+    return Outcome(replace(arrived, folders=frozenset(folders)), None if is_sure else state)
 
 
 def _read(call: Call, state: State) -> Outcome:

@@ -12,7 +12,7 @@ from rollback_ledger.connectors.workspace.commands.places import is_within
 from rollback_ledger.connectors.workspace.commands.texts import BENEATH, NAME, UNKNOWN, Lines, is_literal, shown
 
 _STREAM = re.compile(r"/dev/(null|zero|stdout|stderr|tty|fd/[12])")
-_UNTOLD = re.compile(rf"{UNKNOWN}|\n|[{NAME}{BENEATH}].*/\.\.(/|$)")
+_UNTOLD = re.compile(rf"{UNKNOWN}|[{NAME}{BENEATH}].*/\.\.(/|$)", re.DOTALL)
 _OF_GITS_OWN = re.compile(r"/\.git/(?!index\.lock$)|/\.git(attributes|config)$")
 
 
@@ -92,9 +92,10 @@ class Call:
         return os.path.join(end, name) if name else end
 
     def _way_out(self, path: str) -> str | None:
-        folder = path.partition(BENEATH)[0].rpartition("/")[0]
+        beginning = re.split(f"[{NAME}{BENEATH}]", path)[0]
         ending, is_passed_through, _ = re.split(f"[{NAME}{BENEATH}]", path)[-1].partition("/")
-        links = (link for link in self.found.places.ways_out(folder) if link.endswith(ending))
+        links = (link for link in self.found.places.ways_out(os.path.dirname(beginning)) if link.startswith(beginning))
+        links = (link for link in links if link.endswith(ending))
         return next((link for link in links if not is_passed_through or not os.path.isfile(link)), None)
 
     def _note(self, place: str, among: dict[str, None]) -> None:

@@ -76,7 +76,7 @@ def matches(word: str, folder: str, found: Findings) -> list[str]:
 def _made(pattern: str, base: str, found: Findings) -> list[str]:
     """A path that the command has written may match the first parts of the pattern, and hold the rest."""
     parts = os.path.normpath(glob.escape(base) + pattern).split("/")
-    made = []
+    made, dot = [], "./" * pattern.startswith("./")
     for path in found.written:
         names = path.split("/")
         is_hidden = any(name.startswith(".") > part.startswith(".") for name, part in zip(names, parts, strict=False))
@@ -86,4 +86,4 @@ def _made(pattern: str, base: str, found: Findings) -> list[str]:
             made.append("/".join([path.removeprefix(base), *rest]))
         elif is_a_match and not os.path.isdir(path):
             made.append("/".join([path.removeprefix(base), *(_GLOB.sub(NAME, part) for part in rest)]))
-    return made
+    return [path if path.startswith("/") else dot + path for path in made]

@@ -140,6 +140,7 @@ RULES: dict[str, Rule] = {
     "printf": _printf,
     "rg": _ripgrep,
     "seq": _seq,
+    "shuf": _unless("-o --output", "-n= -i="),
     "sort": _sort,
     "tree": _unless("-o -R", "-I= -P="),
     "uniq": _uniq,

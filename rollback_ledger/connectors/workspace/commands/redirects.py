@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from dataclasses import replace
 
 from tree_sitter import Node
 
@@ -34,11 +35,12 @@ def redirect(nodes: list[Node], words: Words, call: Call, run: Callable[[Node, S
             given = run(targets[0], words.state)
         else:
             for path in words.fields(targets):
-                _open(call, operator, path)
+                _open(replace(call, name=operator), path)
     return given, all(re.fullmatch(r"2> ?/dev/null", text_of(node)) for node in nodes)
 
 
-def _open(call: Call, operator: str, path: str) -> None:
+def _open(call: Call, path: str) -> None:
+    operator = call.name
     if path.startswith(("/dev/tcp/", "/dev/udp/")):
         call.goes_beyond("opens a network connection")
     elif ">" in operator and not (operator == ">&" and re.fullmatch(r"\d+-?|-", path)):

@@ -66,6 +66,7 @@ RULES: dict[str, Rule] = {
     "env": _env,
     "find": find,
     "nice": _wrapper("-n="),
+    "nohup": _wrapper(""),
     "stdbuf": _wrapper("-i= -o= -e="),
     "timeout": _wrapper("-k= -s= -v --foreground --preserve-status --signal= --kill-after=", own_operands=1),
     "xargs": _xargs,

@@ -85,7 +85,7 @@ class Shell:
         stray = [word for one in redirects for word in stray_arguments(one)]
         if stray and not is_a_command:
             raise unparsable()
-        given, is_heard = redirect(redirects, words, self._call("A redirect", [], words, given), self._substitute)
+        given, is_heard = redirect(redirects, words, self._call(">", [], words, given), self._substitute)
         if node is None:
             return Outcome(state, state)
         outcome = self._command(node, stray, words, given) if is_a_command else self._compound(node, words, given)

@@ -31,6 +31,8 @@ _TRIMMED = re.compile(r"\$\{(\w+)(%%?|##?)([\w./*?-]+)\}")
 _REPLACED = re.compile(r"\$\{(\w+)/(/?)([\w. -]+)/([\w. -]*)\}")
 _WITH_A_DEFAULT = re.compile(r"\$\{(\w+):[-?].*\}")
 _ASSIGNS = re.compile(r"(?<![=!<>])=(?!=)|<<=|>>=|\+\+|--")
+_HANGS_ON_A_GUESS = re.compile(OR_NOTHING + "[/" + quoted("\n") + "]")
+"""As in `$(find …)/x`, which is `/x` if nothing is found, or in a quoted list that may come to any one of its lines."""
 _LONGEST_VALUE = 100_000
 
 
@@ -83,7 +85,7 @@ class Words:
     def _fields(self, node: Node) -> list[str]:
         fields = []
         for word in patterns.without_braces(self._text(node)):
-            word = UNKNOWN if f"{OR_NOTHING}/" in word else certain(self._with_home(word))
+            word = UNKNOWN if _HANGS_ON_A_GUESS.search(word) else certain(self._with_home(word))
             parts = [part for part in re.split(r"[ \t\n]+", word) if part]
             for part in parts or [""] * any(mark in text_of(node) for mark in "'\""):
                 fields += patterns.matches(part, self.folder, self._found)

@@ -10,7 +10,7 @@ from rollback_ledger.connectors.workspace.commands.calls import Call, Rule
 from rollback_ledger.connectors.workspace.commands.findings import Doubt
 from rollback_ledger.connectors.workspace.commands.options import Options, split
 from rollback_ledger.connectors.workspace.commands.places import upwards
-from rollback_ledger.connectors.workspace.commands.texts import NAME, Lines, shown
+from rollback_ledger.connectors.workspace.commands.texts import BENEATH, NAME, Lines, shown
 
 _TO_A_TARGET = "-f -i -v -t= -T --force --verbose --target-directory= --no-target-directory"
 _OF_CP = f"""
@@ -78,6 +78,12 @@ def _dd(call: Call) -> Lines:
             raise Doubt("has an argument that cannot be told before it runs")
         if operand.startswith("of="):
             call.fills(operand.removeprefix("of="))
+    return None
+
+
+def _split(call: Call) -> Lines:
+    operands = split(call.arguments, "-d -a= -b= -l= -n= --bytes= --lines= --numeric-suffixes?").operands
+    call.fills(("".join(operands[1:]) or "x") + BENEATH)
     return None
 
 
@@ -166,6 +172,7 @@ RULES: dict[str, Rule] = {
     "mkfifo": _changes_each("-m= --mode="),
     "mv": _mv,
     "rmdir": _rmdir,
+    "split": _split,
     "tee": _changes_each("-a -i -p --append", opens=True),
     "touch": _changes_each("-a -c -m -d= -t= -r= --no-create --date= --reference="),
     "truncate": _changes_each("-c -s= -r= --no-create --size= --reference=", opens=True),
