@@ -40,9 +40,7 @@ class Repository:
         self._call, self._overrides = call, [word for setting in settings for word in ("-c", setting)]
         is_there = (path for path in upwards(call.folder) if os.path.isdir(path))
         self._asked_in = next(is_there, "/")
-        places = (
-            self._ask("rev-parse", "--path-format=absolute", "--git-common-dir", "--show-toplevel") or ""
-        ).splitlines()
+        places = self._places("--git-common-dir", "--show-toplevel")
         self.is_there = bool(places)
         self.directory, self.top = (places[0], places[-1]) if places else (f"{call.folder}/.git", call.folder)
         new = [top for top in upwards(call.folder) if top in call.found.new_repositories]
@@ -137,8 +135,12 @@ class Repository:
         return any(attribute in _text(self._path(path)) for path in paths)
 
     def _to_do_lists(self) -> list[str]:
-        path = self._ask("rev-parse", "--path-format=absolute", "--git-path", "rebase-merge/git-rebase-todo")
-        return (path or "").splitlines()
+        return self._places("--git-path", "rebase-merge/git-rebase-todo")
+
+    def _places(self, *flags: str) -> list[str]:
+        # Git makes them absolute itself only from version 2.31.
+        lines = (self._ask("rev-parse", *flags) or "").splitlines()
+        return [os.path.realpath(os.path.join(self._asked_in, line)) for line in lines]
 
     def _path(self, path: str) -> str:
         home = self._call.found.env.get("HOME", "")
