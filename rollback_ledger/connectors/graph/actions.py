@@ -16,9 +16,10 @@ from rollback_ledger.connectors.graph.settings import Setting
 from rollback_ledger.connectors.graph.sign_in import SignIn
 from rollback_ledger.connectors.graph.tenant import Tenant
 from rollback_ledger.connectors.graph.transport import Transport
+from rollback_ledger.connectors.request_errors import refusing_unless_in_doubt, waiting_when_asked
 from rollback_producers.catalog import Catalog, Function
 from rollback_producers.clock import Duration, to_seconds
-from rollback_producers.errors import Conflict, RetryAfter
+from rollback_producers.errors import Conflict
 from rollback_producers.step import Step, current_step
 from rollback_schemas.errors import InvalidInput
 
@@ -204,24 +205,17 @@ def _license(tenant: Tenant, user: str, sku: str, disabled_plans: Sequence[str] 
 
 @contextmanager
 def _as_action() -> Iterator[None]:
-    """Only a write that may have reached Graph leaves the step in doubt (rule 2)."""
-    try:
-        yield
-    except InvalidInput as error:
-        raise GraphRefused(str(error)) from None
-    except GraphError as error:
-        if error.in_doubt:
-            raise
-        raise GraphRefused(str(error), status=error.status, retry_after=error.retry_after) from None
+    with refusing_unless_in_doubt(GraphError, GraphRefused):
+        try:
+            yield
+        except InvalidInput as error:
+            raise GraphError(str(error)) from None
 
 
 @contextmanager
 def _as_handler() -> Iterator[None]:
-    try:
-        yield
-    except InTheWay as error:
-        raise Conflict(str(error)) from None
-    except GraphError as error:
-        if error.retry_after is None:
-            raise
-        raise RetryAfter(error.retry_after) from error
+    with waiting_when_asked(GraphError):
+        try:
+            yield
+        except InTheWay as error:
+            raise Conflict(str(error)) from None
