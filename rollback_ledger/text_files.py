@@ -1,6 +1,7 @@
 """Text as people's editors and shells save it."""
 
 import codecs
+import json
 import re
 import tomllib
 from typing import Any
@@ -20,6 +21,11 @@ def parse_toml(content: bytes) -> dict[str, Any]:
     return tomllib.loads(re.sub(r"\r\n?", "\n", decode_text(content)))
 
 
+def parse_json(content: bytes) -> Any:
+    """Raises `ValueError` also for a key that is there twice, since saving the file again would lose one."""
+    return json.loads(content, object_pairs_hook=_each_key_once)
+
+
 def encode_addition(content: bytes, addition: str) -> bytes:
     """More text for the end of a file, in its encoding. Raises `UnicodeError` if that lacks a character."""
     match = _match(content)
@@ -28,6 +34,15 @@ def encode_addition(content: bytes, addition: str) -> bytes:
         order = "le" if content.startswith(codecs.BOM_LE) else "be"
         return addition.encode(f"{match.encoding}_{order}")
     return addition.encode(match.encoding)
+
+
+def _each_key_once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in members:
+            raise ValueError(f"it has {key!r} twice, as after a bad merge")
+        members[key] = value
+    return members
 
 
 def _match(content: bytes) -> CharsetMatch:

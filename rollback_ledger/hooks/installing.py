@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from rollback_ledger.hooks import client
 from rollback_ledger.hooks.agents import Agent, Moment
+from rollback_ledger.text_files import parse_json
 from rollback_producers import disk
 from rollback_schemas.errors import InvalidInput
 
@@ -131,7 +132,7 @@ def _parse(content: bytes | None, path: Path) -> Settings:
     if not (content or b"").strip():
         return {}
     try:
-        settings = json.loads(content or b"", object_pairs_hook=_each_key_once)
+        settings = parse_json(content or b"")
     except json.JSONDecodeError as error:
         if error.doc[error.pos : error.pos + 2] in ("//", "/*"):
             raise _unusable(path, f"line {error.lineno} has a comment, which would be lost. Take it out") from None
@@ -143,15 +144,6 @@ def _parse(content: bytes | None, path: Path) -> Settings:
     if not isinstance(settings, dict) or not isinstance(settings.get("hooks", {}), dict):
         raise _unusable(path, "it must hold a JSON object, and its `hooks` must be one too")
     return settings
-
-
-def _each_key_once(pairs: list[tuple[str, Any]]) -> Settings:
-    members: Settings = {}
-    for key, value in pairs:
-        if key in members:
-            raise ValueError(f"it has the key {key!r} twice, and one would be lost")
-        members[key] = value
-    return members
 
 
 def _unusable(path: Path, cause: str) -> InvalidInput:

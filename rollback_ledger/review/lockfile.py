@@ -6,13 +6,12 @@ from collections.abc import Collection
 from datetime import date
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any
 
 from pydantic import ValidationError
 
 from rollback_ledger.review.differences import Difference
 from rollback_ledger.review.entries import Entry, Strict, Tags
-from rollback_ledger.text_files import decode_text
+from rollback_ledger.text_files import decode_text, parse_json
 from rollback_schemas.envelope import explain
 from rollback_schemas.errors import InvalidInput
 
@@ -83,7 +82,7 @@ def read_lock(path: Path) -> Lock | None:
         raise _unreadable(path, str(error)) from None
     try:
         # Given bytes, this also copes with UTF-16 that has no byte order mark.
-        raw = json.loads(text.encode(), object_pairs_hook=_without_repeats)
+        raw = parse_json(text.encode())
     except (ValueError, RecursionError) as error:
         conflicted = re.search(r"^<{7}", text, re.MULTILINE)
         raise _unreadable(path, "it has an unresolved merge conflict" if conflicted else str(error)) from None
@@ -114,15 +113,6 @@ def write_lock(path: Path, lock: Lock) -> None:
     except OSError as error:
         draft.unlink(missing_ok=True)
         raise InvalidInput(f"Cannot write {path}: {error.strerror}. Choose another place with --file.") from None
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in found:
-            raise ValueError(f"it has {key!r} twice, as after a bad merge")
-        found[key] = value
-    return found
 
 
 def _unreadable(path: Path, cause: str) -> InvalidInput:
