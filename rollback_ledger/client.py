@@ -14,12 +14,12 @@ from rollback_producers.ports import Log
 from rollback_producers.threads import HandlerThreads
 from rollback_producers.waiting import Blocking, Waits, complete
 from rollback_schemas import questions as q
-from rollback_schemas.base import Payload
 from rollback_schemas.bulk import PreviewOfBulk
 from rollback_schemas.cases import Case
 from rollback_schemas.events import RewindRequested, RollbackRequested
 from rollback_schemas.limits import MAX_SECONDS, check_name, clip
 from rollback_schemas.listings import CaseFilter
+from rollback_schemas.records import Payload
 from rollback_schemas.reports import Report
 from rollback_schemas.searches import RUNS_PER_PAGE, BuildSearchIndex, FindCaseKeys, FindRuns, RunSearch, RunSummary
 from rollback_schemas.vocabulary import RunStatus

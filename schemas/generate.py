@@ -10,7 +10,6 @@ import yaml
 from pydantic import create_model
 from pydantic.json_schema import GenerateJsonSchema
 
-from rollback_schemas.base import Payload
 from rollback_schemas.cases import CaseUpdate
 from rollback_schemas.commands import Command
 from rollback_schemas.envelope import CONTENT_TYPE, PAYLOADS, SCHEMA_VERSION, Event
@@ -23,6 +22,7 @@ from rollback_schemas.events import (
     WORKER_EVENTS,
     Confirmation,
 )
+from rollback_schemas.records import Payload, model_of
 from rollback_schemas.topics import Topics
 from rollback_schemas.vocabulary import Reversibility
 
@@ -54,7 +54,7 @@ def generated() -> dict[str, str]:
 def json_schema(payload: type[Payload]) -> dict[str, Any]:
     """The whole event, with no reference to another file. Draft 7 is the one that AsyncAPI tools read."""
     kind: Any = Literal[payload.TYPE]
-    event = create_model(f"{payload.__name__}Event", __base__=Event, type=(kind, ...), data=(payload, ...))
+    event = create_model(f"{payload.__name__}Event", __base__=model_of(Event), type=(kind, ...), data=(payload, ...))
     schema = event.model_json_schema(ref_template="#/definitions/{model}", schema_generator=_Untitled)
     schema["definitions"] = schema.pop("$defs")
     if payload in DECISIONS:

@@ -29,12 +29,12 @@ from rollback_schemas.envelope import Event
 from rollback_schemas.handles import read_handle
 from rollback_schemas.limits import MAX_ANCESTORS
 from rollback_schemas.listings import CaseInFull
+from rollback_schemas.records import replace
 from rollback_schemas.reports import Report
 from rollback_schemas.searches import BuildSearchIndex, FindCaseKeys, FindRuns
 from rollback_schemas.vocabulary import Method, RunStatus
 
 _FINISHED = (RunStatus.COMPLETED, RunStatus.ROLLED_BACK, RunStatus.RESOLVED)
-_NOT_FOR_A_SUCCESSOR = {"owner": "withheld", "before": None, "expected": (), "prior_error": None}
 
 
 class Answers:
@@ -192,7 +192,7 @@ def _unknown(run_id: str) -> UnknownRun:
 def _past_of(run: RunState) -> q.Past:
     steps = [
         q.PastStep(
-            step.intent.model_copy(update=_NOT_FOR_A_SUCCESSOR),
+            replace(step.intent, owner="withheld", before=None, expected=(), prior_error=None),
             step.status,
             step.finish is not None,
             step.finish and step.finish.result,

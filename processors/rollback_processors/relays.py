@@ -6,9 +6,9 @@ from rollback_processors.changes import Change
 from rollback_processors.core import RunState
 from rollback_processors.core.run.family import NO_FAMILY
 from rollback_schemas import events
-from rollback_schemas.base import Payload
 from rollback_schemas.bulk import SUBJECT_PREFIX
 from rollback_schemas.envelope import Event, wrap
+from rollback_schemas.records import Payload
 
 SOURCE = "rollback-ledger/relay"
 
@@ -55,5 +55,8 @@ def _messages(change: Change) -> Iterator[tuple[str, Payload]]:
 def _report(run: RunState) -> Iterator[tuple[str, Payload]]:
     parent, notice = run.family.parent, run.family.notice
     if parent is not None and notice is not None:
-        who = {"handle": str(parent), "child": run.id, "app": run.agent.app, "has_acted": run.has_acted}
-        yield parent.run_id, events.ChildReported.model_validate(notice.model_dump() | who)
+        app, standing = run.agent.app, notice.values()
+        yield (
+            parent.run_id,
+            events.ChildReported(handle=str(parent), child=run.id, app=app, has_acted=run.has_acted, **standing),
+        )

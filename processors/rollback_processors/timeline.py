@@ -7,8 +7,8 @@ from rollback_processors.changes import Change
 from rollback_processors.core.run.state import Hole, StepState
 from rollback_processors.differences import PROBE_WORDS
 from rollback_schemas import events
-from rollback_schemas.base import Payload
 from rollback_schemas.listings import Entry
+from rollback_schemas.records import Payload
 from rollback_schemas.vocabulary import WHOLE_RUN, CommandKind, Obstacle, Purpose, Reversibility, UndoOutcome
 
 _LEFT_OUT = (events.RunRenewed, events.EventUnreadable, events.ParentNotified)

@@ -2,23 +2,24 @@
 
 import threading
 from collections.abc import Container, Iterator
-from concurrent.futures import Future
 from contextlib import contextmanager
+
+from rollback_producers.pending import Pending
 
 
 class Waiters:
     """Safe from any thread."""
 
     def __init__(self) -> None:
-        self._waiting: dict[Future[None], str] = {}
+        self._waiting: dict[Pending[None], str] = {}
         self._lock = threading.Lock()
 
     def __bool__(self) -> bool:
         return bool(self._waiting)
 
     @contextmanager
-    def next_change(self, resource: str) -> Iterator[Future[None]]:
-        change: Future[None] = Future()
+    def next_change(self, resource: str) -> Iterator[Pending[None]]:
+        change: Pending[None] = Pending()
         with self._lock:
             self._waiting[change] = resource
         try:

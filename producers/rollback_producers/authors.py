@@ -5,8 +5,8 @@ from hashlib import blake2b
 from itertools import count
 
 from rollback_producers.clock import Clock
-from rollback_schemas.base import Payload
 from rollback_schemas.envelope import Event, wrap
+from rollback_schemas.records import Payload
 
 
 class Author:

@@ -2,11 +2,10 @@
 
 import asyncio
 import time
-from concurrent.futures import Future
-from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
+from rollback_producers.pending import Pending
 from rollback_schemas.errors import InvalidInput
 from rollback_schemas.limits import MAX_SECONDS
 
@@ -21,13 +20,12 @@ class Clock:
         """For waits. It is the same in every process on a machine, and no correction of `now` moves it."""
         return time.monotonic()
 
-    def wait_for(self, future: Future[Any], seconds: float) -> None:
-        """Until the future is done, or the time is up."""
-        with suppress(TimeoutError):
-            future.exception(seconds)
+    def wait_for(self, change: Pending[Any], seconds: float) -> None:
+        """Until it is done, or the time is up."""
+        change.wait(seconds)
 
-    async def wait_for_async(self, future: Future[Any], seconds: float) -> None:
-        await asyncio.wait([asyncio.wrap_future(future)], timeout=seconds)
+    async def wait_for_async(self, change: Pending[Any], seconds: float) -> None:
+        await change.wait_async(seconds)
 
     def sleep(self, seconds: float) -> None:
         time.sleep(seconds)

@@ -123,7 +123,7 @@ def _check_handler(name: str, handler: Any) -> None:
 
 
 def _terms(reversibility: Reversibility, given: Mapping[str, Any]) -> Terms:
-    values: dict[str, Any] = {} if reversibility is Reversibility.STATEFUL_EXTERNAL else {"settle": 0}
+    values: dict[str, Any] = {} if reversibility is Reversibility.STATEFUL_EXTERNAL else {"settle": 0.0}
     for name in _DURATIONS:
         if name in given:
             values[name] = to_seconds(given[name], name, zero_allowed=name in ("settle", "watch_for"))

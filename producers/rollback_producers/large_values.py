@@ -9,10 +9,10 @@ from rollback_producers import disk
 from rollback_producers.site import NO_ROOM, Site
 from rollback_producers.snapshots import Snapshots
 from rollback_producers.step import Step
-from rollback_schemas.base import Payload
 from rollback_schemas.commands import Command
 from rollback_schemas.errors import InvalidInput, LedgerError
 from rollback_schemas.limits import MAX_EVENT_BYTES
+from rollback_schemas.records import Payload, replace
 from rollback_schemas.snapshots import split, with_types
 
 _PayloadType = TypeVar("_PayloadType", bound=Payload)
@@ -48,11 +48,15 @@ class LargeValues:
                 snapshots[place] = with_types(*self._keep(body))
         if size == whole_size:
             return None
-        moved = {"args": args, "types": types, "before": snapshots[0], "expected": tuple(snapshots[1:])}
-        fields = type(payload).model_fields
-        return payload.model_copy(
-            update={name: moved[name] for name in moved.keys() & fields} | {"kept_at": self._site.id}
-        )
+        moved = {
+            "kept_at": self._site.id,
+            "args": args,
+            "types": types,
+            "before": snapshots[0],
+            "expected": tuple(snapshots[1:]),
+        }
+        changes: dict[str, Any] = {name: moved[name] for name in moved.keys() & payload.__struct_fields__}
+        return replace(payload, **changes)
 
     def keep_snapshot(self, snapshot: Any) -> Any:
         return with_types(*self._keep(to_json(split(snapshot))))
@@ -76,7 +80,7 @@ def whole_command(command: Command, site: Site) -> Command:
         return command
     args, types = whole_arguments(command.args, command.types, site)
     before, *expected = (whole_snapshot(snapshot, site) for snapshot in (command.before, *command.expected))
-    return command.model_copy(update={"args": args, "types": types, "before": before, "expected": tuple(expected)})
+    return replace(command, args=args, types=types, before=before, expected=tuple(expected))
 
 
 def whole_arguments(

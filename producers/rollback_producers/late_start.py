@@ -2,10 +2,10 @@
 
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
 
 from rollback_producers.errors import RunLost
 from rollback_producers.leases import Lease
+from rollback_producers.pending import Pending
 from rollback_producers.ports import Receipt
 from rollback_producers.session import Session
 from rollback_producers.waiting import Waits
@@ -21,7 +21,7 @@ class LateStart:
         self._lease = lease
         self._start = start
         self._lock = threading.Lock()
-        self._sending: Future[Receipt] | None = None
+        self._sending: Pending[Receipt] | None = None
         self._is_called_off = False
         self._callbacks: list[Callable[[], object]] = []
         session.unrecorded.opened(lease.run_id, self.ensure)

@@ -2,16 +2,16 @@
 
 import logging
 import threading
-from concurrent.futures import Future
 from contextlib import suppress
 from math import inf
 
 from rollback_producers.authors import Author
+from rollback_producers.pending import Pending
 from rollback_producers.ports import Log, Receipt
-from rollback_schemas.base import Payload
 from rollback_schemas.envelope import Event
 from rollback_schemas.errors import LedgerError
 from rollback_schemas.events import RunRenewed
+from rollback_schemas.records import Payload
 
 logger = logging.getLogger("rollback_ledger")
 
@@ -36,16 +36,16 @@ class Lease:
     def event(self, data: Payload, traceparent: str | None = None) -> Event:
         return self._author.event(self.run_id, data, traceparent or self.traceparent)
 
-    def send(self, event: Event) -> Future[Receipt]:
-        future = self._log.append(event)
+    def send(self, event: Event) -> Pending[Receipt]:
+        pending = self._log.append(event)
         self.spoke_at = self._author.clock.monotonic()
-        return future
+        return pending
 
     def resend(self) -> None:
         for event in list(self.unsent):
 
-            def sent(future: Future[Receipt], event: Event = event) -> None:
-                if future.exception() is None:
+            def sent(pending: Pending[Receipt], event: Event = event) -> None:
+                if pending.exception() is None:
                     with suppress(ValueError):
                         self.unsent.remove(event)
 

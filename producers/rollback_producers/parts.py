@@ -11,12 +11,13 @@ from rollback_producers.part_reports import once_settled
 from rollback_producers.session import Session
 from rollback_producers.step import ENCLOSING_STEPS
 from rollback_producers.waiting import Waits
-from rollback_schemas.base import Payload, utc
+from rollback_schemas.base import utc
 from rollback_schemas.errors import LimitExceeded
 from rollback_schemas.events import AttemptStarted, RewindStarted, SavepointSet
 from rollback_schemas.handles import Handle
 from rollback_schemas.limits import MAX_ATTEMPT_DEPTH, MAX_MARKS, check_name, clip, split_step_id
 from rollback_schemas.questions import ObjectionToRewind, Past, StatusOf
+from rollback_schemas.records import Payload
 from rollback_schemas.reports import Report
 from rollback_schemas.summaries import caveats
 from rollback_schemas.vocabulary import RunStatus

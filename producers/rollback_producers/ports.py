@@ -2,9 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from concurrent.futures import Future
 from typing import NamedTuple, Protocol
 
+from rollback_producers.pending import Pending
 from rollback_producers.waiting import Waits
 from rollback_schemas.commands import Command
 from rollback_schemas.envelope import Event
@@ -57,8 +57,8 @@ class Log(ABC):
     """Rollbacks move only while a processor runs as a process of its own."""
 
     @abstractmethod
-    def append(self, event: Event) -> Future[Receipt]:
-        """Never blocks. The future ends in bounded time; if it fails, the event may or may not be in the log."""
+    def append(self, event: Event) -> Pending[Receipt]:
+        """Never blocks. It ends in bounded time; if it fails, the event may or may not be in the log."""
 
     @abstractmethod
     async def ask(self, question: Question[Answer], waits: Waits) -> Answer: ...

@@ -5,7 +5,8 @@ The log alone would keep them apart, but all of them would read, record an inten
 
 import threading
 from collections import deque
-from concurrent.futures import Future
+
+from rollback_producers.pending import Pending
 
 
 class Place:
@@ -14,7 +15,7 @@ class Place:
     def __init__(self, key: tuple[str, str | None], step_id: str) -> None:
         self.key = key
         self.step_id = step_id
-        self.handover: Future[None] | None = None
+        self.handover: Pending[None] | None = None
         """Done when the place has become the first. `None` if it was from the start."""
 
 
@@ -31,7 +32,7 @@ class Queues:
                 key = (resource, queue[0].step_id)
             place = Place(key, step_id)
             if queue:
-                place.handover = Future()
+                place.handover = Pending()
             self._queues.setdefault(key, deque()).append(place)
         return place
 

@@ -19,6 +19,7 @@ from rollback_producers.session import Session
 from rollback_producers.step import CONVERSATION, CURRENT_STEP, ENCLOSING_STEPS, Step
 from rollback_producers.step_writer import StepWriter
 from rollback_producers.waiting import Waits
+from rollback_schemas import records
 from rollback_schemas.errors import InvalidInput
 from rollback_schemas.events import Intent, StepDeferred, StepFinished, StepStarted
 from rollback_schemas.limits import clip, step_id
@@ -225,7 +226,7 @@ class Recording:
 
     async def _record_somehow(self, finish: StepFinished, after: dict[str, Any], waits: Waits) -> None:
         try:
-            await self._writer.finish(finish.model_copy(update=after), self.step, waits)
+            await self._writer.finish(records.replace(finish, **after), self.step, waits)
         except InvalidInput as error:
             logger.warning("Step %r is recorded without the snapshot after it. %s", self.step.id, error)
             await self._writer.finish(finish, self.step, waits)

@@ -29,13 +29,14 @@ from rollback_producers.secrets import describe
 from rollback_producers.session import Session
 from rollback_producers.step_writer import StepWriter
 from rollback_producers.waiting import Waits, complete
-from rollback_schemas.base import Payload, utc
+from rollback_schemas.base import utc
 from rollback_schemas.envelope import Event
 from rollback_schemas.errors import InvalidInput, LedgerError, LimitExceeded
 from rollback_schemas.events import RunCompleted, RunFailed, RunPaused, RunResumed, RunStarted, StepFinished
 from rollback_schemas.handles import Handle
 from rollback_schemas.limits import MAX_STEPS, clip
 from rollback_schemas.questions import Past, PastOf
+from rollback_schemas.records import Payload
 from rollback_schemas.reports import Report
 from rollback_schemas.vocabulary import UNKNOWN, Reversibility, RunStatus, StepStatus
 

@@ -1,13 +1,13 @@
 """Gets a step's events into the log, whatever their size, and even if the log is down when the step ends."""
 
 import logging
-from concurrent.futures import Future
 from contextlib import suppress
 
 from rollback_producers.errors import LedgerUnavailable, RunLost
 from rollback_producers.large_values import LargeValues
 from rollback_producers.late_start import LateStart
 from rollback_producers.leases import Lease
+from rollback_producers.pending import Pending
 from rollback_producers.ports import Receipt
 from rollback_producers.step import Step
 from rollback_producers.waiting import Waits
@@ -52,13 +52,13 @@ class StepWriter:
         with suppress(LedgerError):
             self.lease.resend()
 
-    async def _send(self, data: Intent | StepFinished, step: Step, waits: Waits) -> tuple[Event, Future[Receipt]]:
+    async def _send(self, data: Intent | StepFinished, step: Step, waits: Waits) -> tuple[Event, Pending[Receipt]]:
         """Values go to the site only if the event has no room, since no other site can then undo the step."""
         event = self.lease.event(data, self.traceparent)
         try:
             return event, self.lease.send(event)
         except LedgerUnavailable as error:
-            failed = Future[Receipt]()
+            failed = Pending[Receipt]()
             failed.set_exception(error)
             return event, failed
         except LimitExceeded:

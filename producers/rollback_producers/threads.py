@@ -2,7 +2,6 @@
 
 import asyncio
 import threading
-from collections import deque
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future
 from contextlib import closing, contextmanager, suppress
@@ -11,29 +10,9 @@ from queue import Empty, SimpleQueue
 from typing import Any
 
 from rollback_producers import tracing
+from rollback_producers.pending import Pending, mailbox_of
 
 _IDLE_SECONDS = 10.0
-
-
-class Mailbox:
-    """Hands callbacks to an event loop, with one wake-up for however many arrive before it gets to them."""
-
-    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
-        self.loop = loop
-        self._posted: deque[Callable[[], object]] = deque()
-        self._awake = False
-
-    def post(self, callback: Callable[[], object]) -> None:
-        self._posted.append(callback)
-        if not self._awake:
-            self._awake = True
-            with suppress(RuntimeError):  # The loop has closed, so nobody is waiting.
-                self.loop.call_soon_threadsafe(self._deliver, context=Context())
-
-    def _deliver(self) -> None:
-        self._awake = False
-        while self._posted:
-            self._posted.popleft()()
 
 
 class HandlerThreads:
@@ -44,7 +23,6 @@ class HandlerThreads:
         """Async handlers run here if set, since their clients are often bound to the app's loop."""
         self._app_loop_is_blocked = False
         self._own_loop: asyncio.AbstractEventLoop | None = None
-        self._mailbox: Mailbox | None = None
         self._lock = threading.Lock()
         self._idle: list[SimpleQueue[Callable[[], None] | None]] = []
         self._closed = False
@@ -56,19 +34,18 @@ class HandlerThreads:
                 return
         threading.Thread(target=self._serve, args=(task,), name="rollback-ledger-handler", daemon=True).start()
 
-    def submit(self, function: Callable[[], Any]) -> Future[Any]:
-        future: Future[Any] = Future()
-        future.set_running_or_notify_cancel()
+    def submit(self, function: Callable[[], Any]) -> Pending[Any]:
+        pending: Pending[Any] = Pending()
         function = tracing.carrying(function)
 
         def run() -> None:
             try:
-                future.set_result(function())
+                pending.set_result(function())
             except BaseException as error:
-                future.set_exception(error)
+                pending.set_exception(error)
 
         self.start(run)
-        return future
+        return pending
 
     def run_awaitable(self, awaitable: Awaitable[Any]) -> Future[Any]:
         within_span = tracing.carried()
@@ -82,10 +59,7 @@ class HandlerThreads:
 
     def post(self, callback: Callable[[], object]) -> None:
         """Call it on the loop where async handlers run."""
-        loop, mailbox = self._loop(), self._mailbox
-        if mailbox is None or mailbox.loop is not loop:
-            mailbox = self._mailbox = Mailbox(loop)
-        mailbox.post(callback)
+        mailbox_of(self._loop()).post(callback)
 
     @contextmanager
     def while_blocking(self) -> Iterator[None]:

@@ -8,12 +8,13 @@ import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext
 from inspect import isawaitable, iscoroutinefunction
 from typing import Any, TypeVar
 
 from rollback_producers.clock import Clock
-from rollback_producers.threads import HandlerThreads, Mailbox
+from rollback_producers.pending import Pending
+from rollback_producers.threads import HandlerThreads
 
 T = TypeVar("T")
 
@@ -27,18 +28,19 @@ class Waits(ABC):
         """Put it around a wait for undos, whose handlers may need the thread that waits."""
         return nullcontext()
 
-    @abstractmethod
-    async def result(self, future: Future[T]) -> T: ...
+    async def result(self, pending: Pending[T]) -> T:
+        await self.for_peer(pending)
+        return pending.result()
+
+    async def sleep(self, seconds: float) -> None:
+        await self.for_ledger(Pending(), seconds)
 
     @abstractmethod
-    async def sleep(self, seconds: float) -> None: ...
-
-    @abstractmethod
-    async def for_ledger(self, change: Future[Any], seconds: float) -> None:
+    async def for_ledger(self, change: Pending[Any], seconds: float) -> None:
         """Wait on the ledger's clock, until it has changed or the time is up."""
 
     @abstractmethod
-    async def for_peer(self, handover: Future[Any], seconds: float) -> None:
+    async def for_peer(self, handover: Pending[Any], seconds: float | None = None) -> None:
         """The same for another thread or task of this process, which takes real time even in a test."""
 
     @abstractmethod
@@ -50,49 +52,30 @@ class Blocking(Waits):
     def at_length(self) -> AbstractContextManager[None]:
         return self._threads.while_blocking()
 
-    async def result(self, future: Future[T]) -> T:
-        return future.result()
-
-    async def sleep(self, seconds: float) -> None:
-        self._clock.sleep(seconds)
-
-    async def for_ledger(self, change: Future[Any], seconds: float) -> None:
+    async def for_ledger(self, change: Pending[Any], seconds: float) -> None:
         self._clock.wait_for(change, seconds)
 
-    async def for_peer(self, handover: Future[Any], seconds: float) -> None:
-        with suppress(TimeoutError):
-            handover.result(seconds)
+    async def for_peer(self, handover: Pending[Any], seconds: float | None = None) -> None:
+        handover.wait(seconds)
 
     async def call(self, handler: Callable[[Any], Any], argument: Any, timeout: float | None) -> Any:
         if timeout is None:
             result = handler(argument)
         else:
-            result = _within(self._threads.submit(lambda: handler(argument)), timeout)
+            call = self._threads.submit(lambda: handler(argument))
+            call.wait(timeout)
+            if not call.done():
+                raise _overran(timeout)
+            result = call.result()
         return _within(self._threads.run_awaitable(result), timeout) if isawaitable(result) else result
 
 
 class Suspending(Waits):
-    _mailbox: Mailbox | None = None
-
-    async def result(self, future: Future[T]) -> T:
-        loop, mailbox = asyncio.get_running_loop(), self._mailbox
-        if mailbox is None or mailbox.loop is not loop:
-            mailbox = self._mailbox = Mailbox(loop)
-        done = loop.create_future()
-        future.add_done_callback(lambda _: mailbox.post(lambda: None if done.done() else done.set_result(None)))
-        await done
-        return future.result()
-
-    async def sleep(self, seconds: float) -> None:
-        await self._clock.sleep_async(seconds)
-
-    async def for_ledger(self, change: Future[Any], seconds: float) -> None:
+    async def for_ledger(self, change: Pending[Any], seconds: float) -> None:
         await self._clock.wait_for_async(change, seconds)
 
-    async def for_peer(self, handover: Future[Any], seconds: float) -> None:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                await self.result(handover)
+    async def for_peer(self, handover: Pending[Any], seconds: float | None = None) -> None:
+        await handover.wait_async(seconds)
 
     async def call(self, handler: Callable[[Any], Any], argument: Any, timeout: float | None) -> Any:
         try:

@@ -12,6 +12,7 @@ from rollback_schemas.events.people import StepRequest
 from rollback_schemas.limits import MAX_TEXT_LENGTH, check_name, clip, split_step_id
 from rollback_schemas.listings import CaseInFull
 from rollback_schemas.questions import CaseOf
+from rollback_schemas.records import replace
 from rollback_schemas.vocabulary import CaseOutcome
 
 OPENED_SINCE = "it has opened again since it was shown, so look at it first"
@@ -82,7 +83,7 @@ class Casework:
         case, refused = find_case(self._client, case_id), f"Case {case_id} was not {act.done}"
         if act is not Act.COMMENT and seen not in (None, opening(case.opened_at)):
             raise Refusal(f"{refused}: {OPENED_SINCE}.")
-        self._client.request(case.run_id, request.model_copy(update={"step": case.step}), refused)
+        self._client.request(case.run_id, replace(request, step=case.step), refused)
         return find_case(self._client, case_id)
 
     def check(self, step_id: str) -> None:

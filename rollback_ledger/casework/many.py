@@ -15,6 +15,7 @@ from rollback_schemas.errors import InvalidInput, LimitExceeded
 from rollback_schemas.events.people import StepRequest
 from rollback_schemas.limits import MAX_STEPS, check_name, split_step_id, step_id
 from rollback_schemas.questions import CASES_PER_QUESTION, CasesAt
+from rollback_schemas.records import replace
 from rollback_schemas.vocabulary import CaseOutcome
 
 MAX_CASES_AT_ONCE = 5_000
@@ -122,9 +123,7 @@ def _append(client: Client, request: StepRequest, waves: list[list[Case]]) -> It
     for wave in waves:
         for start in range(0, len(wave), _APPENDS_IN_FLIGHT):
             receipts = {
-                case.id: client.log.append(
-                    client.author.event(case.run_id, request.model_copy(update={"step": case.step}))
-                )
+                case.id: client.log.append(client.author.event(case.run_id, replace(request, step=case.step)))
                 for case in wave[start : start + _APPENDS_IN_FLIGHT]
             }
             for case_id, receipt in receipts.items():

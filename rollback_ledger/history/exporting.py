@@ -10,6 +10,7 @@ from rollback_processors.storage.bulk_rows import bulks
 from rollback_schemas.envelope import PAYLOADS, Event, decode, encode
 from rollback_schemas.errors import InvalidInput
 from rollback_schemas.events import EventUnreadable, ImportFinished, ImportStarted
+from rollback_schemas.packing import with_its_envelope
 from rollback_schemas.setting_aside import stand_in_for_row
 from rollback_schemas.sign_outs import SignedOut
 
@@ -64,12 +65,13 @@ def _with_descendants(queries: Queries, runs: Collection[str]) -> set[str]:
 def _importable(queries: Queries, row: event_rows.Row) -> tuple[bytes, Event]:
     """A row that an import would refuse travels inside a stand-in, even if this ledger can read it."""
     try:
-        event = decode(row[3])
+        body = with_its_envelope(row[1], row[3])
+        event = decode(body)
         if event.subject == row[1]:
-            return row[3], event
+            return body if body is row[3] else encode(event), event
         event = queries.event_in(row)
     except InvalidInput as error:
         event = queries.event_in(row)
         if not isinstance(event.data, EventUnreadable):
-            event = stand_in_for_row(*row, error)
+            event = stand_in_for_row(*row[:3], body, error)
     return encode(event), event

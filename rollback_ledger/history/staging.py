@@ -15,7 +15,7 @@ from rollback_schemas.events import DECISIONS, BulkListed, EventUnreadable, RunS
 
 def same_event(one: Event, other: Event) -> bool:
     """A field that is null is the same as one that is left out, since the ledger does not write those."""
-    return _unwrapped(one).model_dump(exclude_none=True) == _unwrapped(other).model_dump(exclude_none=True)
+    return _unwrapped(one).spelled_out() == _unwrapped(other).spelled_out()
 
 
 def _unwrapped(event: Event) -> Event:

@@ -88,7 +88,7 @@ def _fields(action: Action) -> dict[str, Any]:
     handlers = {option: _name_of(function) for option, function in functions.items() if function is not None}
     if action.method is Method.EXTERNAL:
         handlers["probe"] = "EXTERNAL"
-    timing = {name: _tidy(value) for name, value in action.terms.model_dump(exclude_none=True).items()}
+    timing = {name: _tidy(value) for name, value in action.terms.spelled_out().items()}
     if action.reversibility is Reversibility.TRUE_SIDE_EFFECT:
         timing = {name: timing[name] for name in _TIMING_OF_ALL}
     elif action.reversibility is Reversibility.FILE_STATE:

@@ -6,6 +6,8 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
+from rollback_schemas.records import Record, replace
+
 _Value = TypeVar("_Value")
 
 # A run id can hold anything, so only the words after it tell where it ends.
@@ -39,5 +41,7 @@ def mask_model(value: _Value, is_own: Callable[[str], bool]) -> _Value:
         masked = masked._make(mask_model(item, is_own) for item in value)
     elif isinstance(value, BaseModel):
         masked = value.model_copy(update={name: mask_model(field, is_own) for name, field in value})
+    elif isinstance(value, Record):
+        masked = replace(value, **{name: mask_model(field, is_own) for name, field in value.values().items()})
     result: _Value = masked
     return result

@@ -1,12 +1,12 @@
 """Whether what the server shows is in step with the log."""
 
-import asyncio
 from concurrent.futures import wait
 from time import monotonic
 
 from rollback_ledger.server.background import Background
 from rollback_processors.storage.lookups import has_runs
 from rollback_processors.transports.local import LocalLog
+from rollback_producers.pending import Pending
 from rollback_schemas.errors import LedgerError
 from rollback_schemas.limits import clip
 
@@ -22,18 +22,15 @@ class Readiness:
         self._log = log
         self._checks = Background(self._check)
         self._checking_since = float("inf")
-        self._overdue: asyncio.Future[None] | None = None
+        self._overdue: Pending[None] | None = None
 
     async def try_to_catch_up(self) -> None:
         """While the log is out of reach, pages show what there is, under a banner, and only the first one waits."""
         if self._overdue is not None and not self._overdue.done():
             return
         if (catching_up := self._log.catch_up()) is not None:
-            attempt = asyncio.wrap_future(catching_up)
-            attempt.add_done_callback(lambda done: done.cancelled() or done.exception())  # The banner reports it.
-            await asyncio.wait([attempt], timeout=_SECONDS_A_PAGE_WAITS)
-            if not attempt.done():
-                self._overdue = attempt
+            await catching_up.wait_async(_SECONDS_A_PAGE_WAITS)  # The banner reports a failure.
+            self._overdue = catching_up
 
     def problem(self) -> str | None:
         """Waits for a check."""

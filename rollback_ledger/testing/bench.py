@@ -3,7 +3,7 @@
 import asyncio
 import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 from rollback_ledger.testing.hooks import with_hooks
 from rollback_ledger.testing.memory import MemoryLedger
@@ -16,6 +16,7 @@ from rollback_producers.large_values import whole_command
 from rollback_producers.lazy_work import handler_to_its_end
 from rollback_schemas.commands import Command
 from rollback_schemas.events import CommandIssued, Intent, Reading
+from rollback_schemas.records import replace
 from rollback_schemas.vocabulary import CommandKind
 
 
@@ -50,8 +51,8 @@ class Bench(MemoryLedger):
     def read(self, *, in_doubt: bool = False) -> Reading:
         command = self.command()
         if in_doubt:
-            command = command.model_copy(update={"result": None, "in_doubt": True})
-        return Reading.model_validate(self._queued.answer(self._queued.job(command)).model_dump())
+            command = replace(command, result=None, in_doubt=True)
+        return cast(Reading, self._queued.answer(self._queued.job(command)))
 
     @property
     def snapshot_is_due(self) -> bool:
@@ -65,7 +66,7 @@ class Bench(MemoryLedger):
         run = self._state()
         order = CommandIssued(step=1, kind=CommandKind.PROBE, within=self._action.terms.timeout)
         command = command_of(run, run.steps[1], OpenCommand(self._run_id, order, NEVER))
-        return command.model_copy(update={"expected": self._later_snapshot or command.expected})
+        return replace(command, expected=self._later_snapshot or command.expected)
 
     def _state(self) -> RunState:
         return self._log.queries.state(self._run_id)

@@ -3,7 +3,6 @@
 import asyncio
 import threading
 from collections.abc import Awaitable, Callable
-from concurrent.futures import Future
 from contextvars import Context
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -20,6 +19,7 @@ from rollback_processors.families import tree_of
 from rollback_processors.transports.local import LocalLog
 from rollback_producers.catalog import Catalog
 from rollback_producers.clock import Clock, Duration, to_seconds
+from rollback_producers.pending import Pending
 from rollback_producers.site import Site
 from rollback_producers.step import Step
 from rollback_schemas.limits import MAX_SECONDS
@@ -148,11 +148,11 @@ class _AgentClock(Clock):
     def monotonic(self) -> float:
         return self._ledger.clock.monotonic()
 
-    def wait_for(self, future: Future[Any], seconds: float) -> None:
-        self._ledger._work(seconds, until=future.done)
+    def wait_for(self, pending: Pending[Any], seconds: float) -> None:
+        self._ledger._work(seconds, until=pending.done)
 
-    async def wait_for_async(self, future: Future[Any], seconds: float) -> None:
-        await asyncio.to_thread(self.wait_for, future, seconds)
+    async def wait_for_async(self, pending: Pending[Any], seconds: float) -> None:
+        await asyncio.to_thread(self.wait_for, pending, seconds)
 
     def sleep(self, seconds: float) -> None:
         self._ledger.advance(seconds)

@@ -3,7 +3,6 @@
 import threading
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterator
-from concurrent.futures import Future
 from contextlib import contextmanager
 from inspect import isawaitable
 from typing import Any
@@ -18,12 +17,14 @@ from rollback_processors.workers.job import Answer, Job
 from rollback_processors.workers.ports import Abandoned
 from rollback_producers.catalog import Catalog
 from rollback_producers.clock import Clock
+from rollback_producers.pending import Pending
 from rollback_producers.ports import Receipt, Taker
 from rollback_producers.session import Session
 from rollback_producers.threads import HandlerThreads
 from rollback_producers.waiting import Blocking, Waits, complete
 from rollback_schemas.commands import Command
-from rollback_schemas.envelope import Event, encode
+from rollback_schemas.envelope import Event
+from rollback_schemas.packing import pack
 from rollback_schemas.vocabulary import CommandKind
 
 
@@ -37,15 +38,15 @@ class MemoryLog(EmbeddedLog):
     def next_timer(self) -> float:
         return self._committer.next_timer
 
-    def append(self, event: Event) -> Future[Receipt]:
-        future: Future[Receipt] = Future()
-        future.set_result(self.turn(event)[0])
-        return future
+    def append(self, event: Event) -> Pending[Receipt]:
+        pending: Pending[Receipt] = Pending()
+        pending.set_result(self.turn(event)[0])
+        return pending
 
     def turn(self, *events: Event) -> list[Receipt]:
         """Append the events, and decide whatever is due."""
         with self._lock:
-            commit = self._committer.commit([(event, encode(event)) for event in events])
+            commit = self._committer.commit([(event, pack(event)) for event in events])
             for taker, command, claimed_at in commit.deliveries:
                 taker.start(command, claimed_at)
             self._tell_of(commit)

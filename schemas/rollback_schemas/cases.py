@@ -1,11 +1,12 @@
 """Cases, and the message on the human-compensation topic."""
 
 from datetime import datetime
-from typing import Any
+from typing import Annotated, Any
 
 from pydantic import Field
 
-from rollback_schemas.base import Model, Payload, one_of
+from rollback_schemas.base import Model, one_of
+from rollback_schemas.records import Payload
 from rollback_schemas.reports import Evidence, Values
 from rollback_schemas.vocabulary import CaseOutcome, CaseReason, CaseStatus, Reversibility, Seen, StepStatus
 
@@ -68,5 +69,5 @@ class CaseUpdate(Payload):
     """A case as it stands after a change. Its key is the case id."""
 
     TYPE = "rollback.case"
-    change: str = one_of(CASE_CHANGES)
+    change: Annotated[str, one_of(CASE_CHANGES)]
     case: Case

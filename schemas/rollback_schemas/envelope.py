@@ -1,23 +1,39 @@
-"""CloudEvents 1.0 in structured JSON: the envelope around every event and message."""
+"""CloudEvents 1.0 in structured JSON: the envelope around every event and message.
 
+msgspec reads an event that is exactly as this version would write it, which nearly all are. Any other is for pydantic
+to accept or to explain.
+"""
+
+from functools import cache, partial
 from math import isfinite
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, SerializeAsAny, ValidationError
-from pydantic_core import PydanticSerializationError, from_json
+from msgspec import MsgspecError, Raw
+from msgspec.json import Decoder, Encoder
+from msgspec.structs import asdict
+from pydantic import ValidationError
+from pydantic.json_schema import SkipJsonSchema
+from pydantic_core import from_json, to_jsonable_python
 
-from rollback_schemas.base import Model, Name, Payload, Time, utc
+from rollback_schemas.base import PLAUSIBLE_YEARS, Name, Time, about, bounds, utc
 from rollback_schemas.cases import CaseUpdate
 from rollback_schemas.commands import Command
 from rollback_schemas.errors import InvalidInput, LimitExceeded
 from rollback_schemas.events import LEDGER_EVENTS, EventUnreadable, UndoReported
 from rollback_schemas.limits import MAX_EVENT_BYTES, MAX_NESTING, check_name
+from rollback_schemas.records import Payload, Record, model_of, replace
 
 SCHEMA_VERSION = 2
 CONTENT_TYPE = "application/cloudevents+json"
 PAYLOADS: dict[str, type[Payload]] = {payload.TYPE: payload for payload in (*LEDGER_EVENTS, Command, CaseUpdate)}
 
+NOT_PLAIN = (MsgspecError, ValueError, TypeError, KeyError, OverflowError, RecursionError)
+"""What msgspec's attempt at an event can end in."""
+
 _MESSAGES = (Command, CaseUpdate)
+_PLAIN_PAYLOADS = {payload.TYPE: payload for payload in LEDGER_EVENTS if payload is not EventUnreadable}
+_LONGEST_PLAIN_BODY = MAX_EVENT_BYTES // 8
+"""A longer one might pass the limit once its defaults are spelled out."""
 # The envelope, its data, and the field that holds a user's value.
 _ENVELOPE_LEVELS = 3
 _MOST_LEVELS = MAX_NESTING + _ENVELOPE_LEVELS
@@ -30,19 +46,32 @@ _BRACES_AS_BRACKETS = bytes.maketrans(b"{}", b"[]")
 _NOT_STRUCTURE = bytes(set(range(256)).difference(b'"[]{}'))
 
 
-class Event(Model):
+Source = Annotated[str, *bounds(min_length=1, max_length=1000)]
+
+
+class Event(Record):
     """An event of an unknown type has a plain `Payload`, which keeps its fields."""
 
     specversion: Literal["1.0"]
     id: Name
-    source: str = Field(min_length=1, max_length=1000)
+    source: Source
     type: Name
-    subject: Name = Field(description="The run id.")
+    subject: Annotated[Name, about("The run id.")]
     time: Time
-    schemaversion: int = Field(default=1, ge=1)
-    causationid: Name | None = Field(default=None, description="On decisions only: the event that it must follow.")
-    traceparent: Any = Field(default=None, description="W3C Trace Context. A malformed one is kept, and links nothing.")
-    data: SerializeAsAny[Payload]
+    schemaversion: Annotated[int, *bounds(ge=1)] = 1
+    causationid: Annotated[Name | None, about("On decisions only: the event that it must follow.")] = None
+    traceparent: Annotated[Any, about("W3C Trace Context. A malformed one is kept, and links nothing.")] = None
+    data: Payload
+    authid: SkipJsonSchema[Any] = None
+    """The name of the token that a server took it from."""
+
+
+class _UnreadEvent(Event):
+    data: Raw  # type: ignore[assignment]
+
+
+_read_envelope = Decoder(_UnreadEvent).decode
+_write = Encoder(enc_hook=partial(to_jsonable_python, exclude_none=True)).encode
 
 
 def wrap(
@@ -55,7 +84,7 @@ def wrap(
     cause: str | None = None,
     traceparent: str | None = None,
 ) -> Event:
-    event = Event(
+    return Event(
         specversion="1.0",
         id=id,
         source=source,
@@ -64,9 +93,9 @@ def wrap(
         time=utc(time),
         schemaversion=SCHEMA_VERSION,
         causationid=cause,
+        traceparent=traceparent,
         data=data,
     )
-    return event if traceparent is None else event.model_copy(update={"traceparent": traceparent})
 
 
 def encode(event: Event) -> bytes:
@@ -75,73 +104,42 @@ def encode(event: Event) -> bytes:
     Commands and cases combine several ledger events, so they are not held to the limits of one.
     """
     body = _serialise(event)
-    if isinstance(event.data, _MESSAGES):
-        if _may_be_unreadable(body):
-            decode_stored(body)
-        return body
-    _check_size(len(body), event.type)
-    check_name(event.subject, "run id (subject)")
-    if _may_be_unreadable(body):
+    if not isinstance(event.data, _MESSAGES):
+        _check_size(len(body), event.type)
         decode(body)
+    elif _may_be_unreadable(body):
+        decode_stored(body)
     return body
 
 
-def decode(body: bytes | str) -> Event:
+def decode(body: bytes) -> Event:
     """Read an event that comes from outside, or raise `InvalidInput` naming what is wrong with it."""
-    # Before the parse, the type can only be guessed. It is checked below.
-    _check_size(len(body), EventUnreadable.TYPE if len(body) > MAX_EVENT_BYTES and _names_stand_in(body) else "")
-    raw = _parse(body)
-    # A report's snapshots lie one level further down, in its readings.
-    _check_values(raw, _MOST_LEVELS + (raw.get("type") == UndoReported.TYPE))
-    event = _validate(raw)
+    event = _read_plain(body) or _read_within_limits(body)
     check_name(event.subject, "run id (subject)")
-    if isinstance(event.data, _MESSAGES):
-        raise InvalidInput(f"type: {event.type} is a message from the processor, not a ledger event.")
-    if len(body) > MAX_EVENT_BYTES // 8:
-        # Written again, with its defaults, it must still fit.
-        _check_size(max(len(body), len(_serialise(event))), event.type)
     return event
 
 
-def decode_stored(body: bytes | str) -> Event:
+def decode_stored(body: bytes) -> Event:
     """Read an event, command or case that was checked when it was written."""
-    return _validate(_parse(body))
+    return _read_plain(body) or validate(parse(body))
 
 
 def decode_for_appending(body: bytes, authid: str) -> Event:
-    """Add the sender's name. The limits are left to `encode`, which every append calls."""
-    return _validate(_parse(body) | {"authid": authid})
+    """Add the sender's name. The limits are left to the append."""
+    return replace(decode_stored(body), authid=authid)
 
 
-def explain(error: ValidationError, prefix: str = "") -> str:
-    """Name the fields at fault, without repeating their values."""
-    problems = [f"{prefix}{'.'.join(map(str, item['loc']))}: {item['msg']}" for item in error.errors()[:5]]
-    return "; ".join(problems)
+def may_be_plain(body: bytes) -> bool:
+    return len(body) <= _LONGEST_PLAIN_BODY and not _may_be_unreadable(body)
 
 
-def _serialise(event: Event) -> bytes:
-    try:
-        return event.__pydantic_serializer__.to_json(event, exclude_none=True)
-    except PydanticSerializationError as error:
-        raise InvalidInput(f"The {event.type} event cannot be written as JSON: {error}") from None
+@cache
+def reader_of(kind: str) -> Decoder[Payload]:
+    """For the data of a plain event of this type."""
+    return Decoder(_PLAIN_PAYLOADS[kind])
 
 
-def _may_be_unreadable(body: bytes) -> bool:
-    """Its models have checked all but depth and the length of numbers. Finding those costs far less than a parse."""
-    if len(body) > _SHORT_BODY and _LONG_NUMBER in body[::_STRIDE].translate(_DIGITS_AS_ZERO):
-        return True
-    if body.count(b"[") + body.count(b"{") <= _MOST_LEVELS:
-        return False
-    structure = body.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_BRACES_AS_BRACKETS, _NOT_STRUCTURE)
-    brackets = b"".join(structure.replace(b'""', b"").split(b'"')[::2])
-    for _ in range(_MOST_LEVELS):
-        brackets = brackets.replace(b"[]", b"")  # The innermost level.
-        if not brackets:
-            return False
-    return True
-
-
-def _parse(body: bytes | str) -> dict[str, Any]:
+def parse(body: bytes) -> dict[str, Any]:
     try:
         raw = from_json(body, allow_inf_nan=False)
     except (ValueError, TypeError) as error:
@@ -153,21 +151,76 @@ def _parse(body: bytes | str) -> dict[str, Any]:
     return raw
 
 
-def _validate(raw: dict[str, Any]) -> Event:
+def validate(raw: dict[str, Any]) -> Event:
     kind = raw.get("type")
     payload = PAYLOADS.get(kind, Payload) if isinstance(kind, str) else Payload
     try:
-        raw["data"] = payload.model_validate(raw.get("data", {}))
+        raw["data"] = payload.of(model_of(payload).model_validate(raw.get("data", {})))
     except ValidationError as error:
         raise InvalidInput(explain(error, "data.")) from None
+    except ValueError as error:
+        raise InvalidInput(f"data: {error}") from None
     try:
-        return Event.model_validate(raw)
+        return Event.of(model_of(Event).model_validate(raw))
     except ValidationError as error:
         raise InvalidInput(explain(error)) from None
 
 
-def _names_stand_in(body: bytes | str) -> bool:
-    return EventUnreadable.TYPE in body if isinstance(body, str) else EventUnreadable.TYPE.encode() in body
+def explain(error: ValidationError, prefix: str = "") -> str:
+    """Name the fields at fault, without repeating their values."""
+    problems = [f"{prefix}{'.'.join(map(str, item['loc']))}: {item['msg']}" for item in error.errors()[:5]]
+    return "; ".join(problems)
+
+
+def _read_plain(body: bytes) -> Event | None:
+    if not may_be_plain(body):
+        return None
+    try:
+        unread = _read_envelope(body)
+        data = reader_of(unread.type).decode(unread.data)
+    except NOT_PLAIN:
+        return None
+    if unread.time.year not in PLAUSIBLE_YEARS:
+        return None
+    fields = asdict(unread)
+    fields["data"] = data
+    return Event(**fields)
+
+
+def _read_within_limits(body: bytes) -> Event:
+    # Before the parse, the type can only be guessed. It is checked below.
+    _check_size(len(body), EventUnreadable.TYPE if EventUnreadable.TYPE.encode() in body else "")
+    raw = parse(body)
+    # A report's snapshots lie one level further down, in its readings.
+    _check_values(raw, _MOST_LEVELS + (raw.get("type") == UndoReported.TYPE))
+    event = validate(raw)
+    if isinstance(event.data, _MESSAGES):
+        raise InvalidInput(f"type: {event.type} is a message from the processor, not a ledger event.")
+    if len(body) > _LONGEST_PLAIN_BODY:
+        _check_size(max(len(body), len(_serialise(event))), event.type)
+    return event
+
+
+def _serialise(event: Event) -> bytes:
+    try:
+        return _write(event.spelled_out())
+    except NOT_PLAIN as error:
+        raise InvalidInput(f"The {event.type} event cannot be written as JSON: {error}") from None
+
+
+def _may_be_unreadable(body: bytes) -> bool:
+    """For its depth, or the length of a number. Finding those costs far less than a parse."""
+    if len(body) > _SHORT_BODY and _LONG_NUMBER in body[::_STRIDE].translate(_DIGITS_AS_ZERO):
+        return True
+    if body.count(b"[") + body.count(b"{") <= _MOST_LEVELS:
+        return False
+    structure = body.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_BRACES_AS_BRACKETS, _NOT_STRUCTURE)
+    brackets = b"".join(structure.replace(b'""', b"").split(b'"')[::2])
+    for _ in range(_MOST_LEVELS):
+        brackets = brackets.replace(b"[]", b"")  # The innermost level.
+        if not brackets:
+            return False
+    return True
 
 
 def _check_size(size: int, kind: str) -> None:

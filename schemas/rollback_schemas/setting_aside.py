@@ -9,11 +9,13 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import from_json
 
-from rollback_schemas.envelope import PAYLOADS, Event, decode_stored, wrap
+from rollback_schemas.envelope import PAYLOADS, Event, wrap
 from rollback_schemas.errors import InvalidInput
 from rollback_schemas.events import EventUnreadable
 from rollback_schemas.events.unreadable import Legible
 from rollback_schemas.limits import clip
+from rollback_schemas.packing import unpack
+from rollback_schemas.records import model_of
 
 _SOURCE = "rollback-ledger/reader"
 _MOST_CONTENT_BYTES = 360 * 1024
@@ -29,7 +31,7 @@ _IN_ENVELOPE = ("type", "subject", "time")
 def read_row(position: int, run_id: str, arrived_at: float, body: bytes) -> Event:
     """The event in a row of a store, or else its stand-in."""
     try:
-        event = decode_stored(body)
+        event = unpack(run_id, body)
         if event.subject != run_id:
             raise InvalidInput("Its subject is not the run that it is filed under.")
     except InvalidInput as error:
@@ -63,7 +65,7 @@ def stand_in(data: EventUnreadable, run_id: str, time_if_illegible: float) -> Ev
 
 def _outline(body: bytes) -> tuple[dict[str, Any], bool]:
     """The plain fields of the envelope and of its data, and whether a bracket is left open."""
-    wanted = {f'"{name}"'.encode(): name for name in Legible.model_fields}
+    wanted = {f'"{name}"'.encode(): name for name in model_of(Legible).model_fields}
     fields: dict[str, Any] = {}
     depth, in_data = 0, False
     for token in _TOKEN.finditer(body):
@@ -83,8 +85,9 @@ def _outline(body: bytes) -> tuple[dict[str, Any], bool]:
 def _legible(fields: dict[str, Any]) -> Legible:
     if fields.get("type") not in PAYLOADS:
         fields.pop("type", None)
+    model = model_of(Legible)
     try:
-        return Legible.model_validate(fields)
+        return Legible.of(model.model_validate(fields))
     except ValidationError as error:
         invalid = {item["loc"][0] for item in error.errors()}
-        return Legible.model_validate({name: value for name, value in fields.items() if name not in invalid})
+        return Legible.of(model.model_validate({name: value for name, value in fields.items() if name not in invalid}))

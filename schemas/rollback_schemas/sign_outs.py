@@ -1,6 +1,6 @@
 """The one record in the log that belongs to no run. Readers pass over it, as over any type that they do not know."""
 
-from rollback_schemas.base import Payload
+from rollback_schemas.records import Payload
 
 
 class SignedOut(Payload):

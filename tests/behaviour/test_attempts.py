@@ -1,12 +1,13 @@
 import asyncio
 import threading
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from rollback_ledger import Ledger, LedgerUnavailable, NotRolledBack, Refusal, RunLost
 from rollback_ledger.casework import Casework
 from rollback_ledger.testing import MemoryLedger
+from rollback_producers.pending import Pending
 from rollback_schemas.errors import LimitExceeded
 from rollback_schemas.events import RewindStarted
 from rollback_schemas.limits import MAX_ATTEMPT_DEPTH
@@ -275,7 +276,7 @@ def test_an_agent_that_has_lost_its_run_is_not_told_to_try_another_plan():
 def test_a_rewind_that_cannot_be_recorded_fails_the_whole_run(monkeypatch):
     app = Notes()
     with MemoryLedger(app.catalog) as ledger:
-        log, down = ledger._runtime.log, Future()
+        log, down = ledger._runtime.log, Pending()
         down.set_exception(LedgerUnavailable("The disk is full."))
         append = log.append
         monkeypatch.setattr(log, "append", lambda event: down if type(event.data) is RewindStarted else append(event))

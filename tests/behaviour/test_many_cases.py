@@ -1,13 +1,12 @@
 """One act on many cases."""
 
-from concurrent.futures import Future
-
 import pytest
 
 from rollback_ledger import Catalog, InvalidInput, Ledger, LedgerUnavailable
 from rollback_ledger.casework import Act, find_case, opening
 from rollback_ledger.casework.many import MAX_CASES_AT_ONCE, act_on_many
 from rollback_ledger.cli.common import connect
+from rollback_producers.pending import Pending
 from tests.support.helpdesk import outcome
 from tests.support.queue import STUCK, open_desk
 
@@ -55,7 +54,7 @@ def test_bad_input_changes_nothing_and_a_lost_answer_is_not_called_done(sqlite_u
                 results(desk.client, Act.RESOLVE, [*ids, *map(str, many)], note)
         assert len(desk.ledger.cases()) == 2
 
-        append, lost = desk.client.log.append, Future()
+        append, lost = desk.client.log.append, Pending()
         lost.set_exception(LedgerUnavailable("The log is away."))
         monkeypatch.setattr(desk.client.log, "append", lambda event: lost if event.subject == "b" else append(event))
         assert results(desk.client, Act.WAIVE, ids) == ["done", "unanswered"]

@@ -11,7 +11,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 from rollback_ledger.locations import locate
-from rollback_schemas.envelope import decode_stored
+from rollback_schemas.packing import unpack
 from tests.chaos.agent import LEASE
 from tests.chaos.fleet import Fleet, Member
 from tests.chaos.outside import Outside
@@ -150,7 +150,7 @@ def written_times(queries):
     """Arrival times are on a scale of their own, so go by the authors, who share this machine's clock."""
     times, latest = {}, {}
     for position, run_id, _, body in queries.events():
-        times[position] = latest[run_id] = max(decode_stored(body).time.timestamp(), latest.get(run_id, 0) + 1e-6)
+        times[position] = latest[run_id] = max(unpack(run_id, body).time.timestamp(), latest.get(run_id, 0) + 1e-6)
     return times
 
 

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from rollback_ledger import InvalidInput, Ledger
 from rollback_ledger.cli.common import connect
+from rollback_ledger.history.exporting import export_lines
 from rollback_processors.core import Moment, decide
 from rollback_processors.families import Tree
 from rollback_processors.preview import preview_of
@@ -19,9 +20,11 @@ from rollback_processors.storage import Queries, Store
 from rollback_processors.storage.database import Database
 from rollback_processors.timeline import timeline_of
 from rollback_processors.views import report_of
-from rollback_schemas.envelope import PAYLOADS, decode, decode_stored, encode, wrap
+from rollback_schemas.envelope import PAYLOADS, decode, decode_stored, encode, parse, validate, wrap
 from rollback_schemas.events import LEDGER_EVENTS
 from rollback_schemas.limits import MAX_EVENT_BYTES, MAX_NESTING
+from rollback_schemas.packing import pack, unpack
+from rollback_schemas.records import model_of
 from tests.support.helpdesk import Helpdesk, failing, outcome
 
 OFTEN = settings(max_examples=150, deadline=None, suppress_health_check=list(HealthCheck))
@@ -30,12 +33,14 @@ WORDS = sorted(
     {
         word
         for payload in LEDGER_EVENTS
-        for field in payload.model_fields.values()
+        for field in model_of(payload).model_fields.values()
         for word in (field.json_schema_extra or {}).get("enum", ())
         if word
     }
 )
-NAMES = sorted({name for payload in LEDGER_EVENTS for name in payload.model_fields} | {"causationid", "model_config"})
+NAMES = sorted(
+    {name for payload in LEDGER_EVENTS for name in model_of(payload).model_fields} | {"causationid", "model_config"}
+)
 EDGES = [
     0,
     1,
@@ -71,7 +76,7 @@ def history(tmp_path_factory):
             app.provision()
         outcome(ledger, run)
     with connect(url) as client:
-        return [json.loads(body) for *_, body in client.log.queries.events()]
+        return [json.loads(line) for line in export_lines(client.log.queries)]
 
 
 def places(value, path=()):
@@ -103,7 +108,7 @@ def put_through_everything(bodies):
     accepted = []
     for body in bodies:
         with suppress(InvalidInput):
-            accepted.append(decode(body))
+            accepted.append(decode(body if isinstance(body, bytes) else body.encode()))
     with closing(Database(None)) as database:
         store, queries = Store(database), Queries(database)
         with store.transaction() as batch:
@@ -131,7 +136,7 @@ def put_through_everything(bodies):
 
 
 @OFTEN
-@given(st.binary() | st.text() | values.map(json.dumps))
+@given(st.binary() | (st.text() | values.map(json.dumps)).map(str.encode))
 def test_anything_else_is_invalid_input(body):
     with pytest.raises(InvalidInput):
         decode(body)
@@ -155,6 +160,20 @@ def test_whatever_is_accepted_survives_the_core_the_store_and_the_views(history,
     assert put_through_everything(map(json.dumps, events)) >= len(events) - 3
 
 
+@OFTEN
+@given(data=st.data())
+def test_the_quick_reader_takes_only_what_pydantic_takes_and_reads_it_alike(history, data):
+    body = json.dumps(mutated(data.draw, data.draw(st.sampled_from(history)))).encode()
+
+    def read(how):
+        with suppress(InvalidInput):
+            return how(body)
+
+    assert (event := read(decode_stored)) == read(lambda body: validate(parse(body)))
+    if read(decode) is not None:
+        assert encode(unpack(event.subject, pack(event))) == encode(event)
+
+
 def nested(levels):
     return "[" * levels + "]" * levels
 
@@ -168,7 +187,7 @@ def test_json_at_the_edges_is_refused_or_kept_as_it_is(history, value):
     first, second, *rest = map(json.dumps, history)
     second = second.replace('"laptop LT-1"', value)
     if put_through_everything([first, second, *rest]) == len(history):
-        assert json.loads(encode(decode(second)))["data"]["args"] == {"line": json.loads(value)}
+        assert json.loads(encode(decode(second.encode())))["data"]["args"] == {"line": json.loads(value)}
 
 
 @pytest.mark.parametrize("letter", ["x", "é"])

@@ -1,10 +1,12 @@
 """Nothing is written that its reader, or an import, would refuse."""
 
+import json
 from collections import deque
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pydantic_core import to_json
 
 from rollback_ledger import InvalidInput
 from rollback_ledger.cli.common import connect
@@ -15,6 +17,8 @@ from rollback_schemas import events
 from rollback_schemas.commands import Command
 from rollback_schemas.envelope import decode, decode_stored, encode, wrap
 from rollback_schemas.limits import MAX_NESTING
+from rollback_schemas.packing import pack, unpack
+from rollback_schemas.records import Extras
 from tests.support.inside import SERVED
 
 STEP = {"owner": "o", "step": 1}
@@ -31,7 +35,7 @@ HOLDERS = {
     "reading": lambda value: events.UndoReported(
         **ANSWER, outcome="skipped", before=events.Reading(seen="changed", value=(value,))
     ),
-    "unknown field": lambda value: events.RunRenewed(owner="o", extra=value),
+    "unknown field": lambda value: events.RunRenewed(owner="o", extras=Extras(new=value)),
 }
 each_holder = pytest.mark.parametrize("holder", HOLDERS.values(), ids=HOLDERS)
 
@@ -53,9 +57,10 @@ def event(data, run_id="run"):
     [nested(70), deque([nested(240)]), nested(70, "]]"), nested(70, '\\"]}\\'), nested(300), 10**5000, [-(10**5000)]],
     ids=["deep", "deque", "brackets in text", "escapes", "too deep to write", "integer", "negative"],
 )
-def test_what_cannot_be_read_is_not_written(holder, value):
+@pytest.mark.parametrize("write", [encode, pack])
+def test_what_cannot_be_read_is_not_written(holder, value, write):
     with pytest.raises(InvalidInput):
-        encode(event(holder(value)))
+        write(event(holder(value)))
 
 
 @each_holder
@@ -66,6 +71,36 @@ def test_what_cannot_be_read_is_not_written(holder, value):
 )
 def test_what_is_within_the_limits_is_written_and_read(holder, value):
     assert decode(encode(event(holder(value)))).data == holder(value)
+    assert unpack("run", pack(event(holder(value)))) == event(holder(value))
+
+
+@pytest.mark.parametrize("write", [encode, pack])
+@pytest.mark.parametrize(
+    ("data", "field"),
+    [
+        (events.RunRenewed(owner=""), "data.owner"),
+        (events.StepStarted(**INTENT, call_id="x" * 201), "data.call_id"),
+        (events.StepStarted(**INTENT, terms=events.Terms(settle=-1)), "data.terms.settle"),
+        (events.StepFinished(owner="o", step=10_001, outcome="applied"), "data.step"),
+        (events.ChildJoined(handle=f"rl1.{'0' * 32}.0.0.0.0.run\n", child="c", app="a"), "data.handle"),
+    ],
+)
+def test_a_field_past_its_bounds_is_named_and_not_written(data, field, write):
+    with pytest.raises(InvalidInput, match=field):
+        write(event(data))
+
+
+def test_a_subclass_of_str_is_written_as_its_text():
+    class Owner(str):
+        pass
+
+    assert unpack("run", pack(event(events.RunRenewed(owner=Owner("o"))))).data.owner == "o"
+
+
+def test_a_row_leaves_out_the_defaults_and_others_are_given_them():
+    started = event(events.StepStarted(**INTENT))
+    assert json.loads(pack(started))["data"] == INTENT | {"terms": {}}
+    assert json.loads(encode(unpack("run", pack(started))))["data"]["terms"]["attempts"] == 5
 
 
 @settings(max_examples=200, deadline=None)
@@ -73,7 +108,7 @@ def test_what_is_within_the_limits_is_written_and_read(holder, value):
 def test_the_writer_and_the_reader_agree(holder, levels, text):
     written = event(holder(nested(levels, text)))
     try:
-        decode(written.model_dump_json(exclude_none=True))
+        decode(to_json(written.spelled_out()))
     except InvalidInput:
         with pytest.raises(InvalidInput):
             encode(written)
@@ -90,7 +125,9 @@ def test_a_command_may_be_deeper_than_an_event_but_not_unreadable():
     def command(levels):
         words = dict.fromkeys(("id", "kind", "purpose", "app", "run_id", "method", "idempotency_key"), "x")
         flags = {"in_doubt": False, "first_call": True, "timeout": 1}
-        return event(Command(**INTENT, **words, **flags, args={"name": nested(levels)}))
+        return event(
+            Command(step=1, action="a", reversibility="file_state", **words, **flags, args={"name": nested(levels)})
+        )
 
     assert decode_stored(encode(command(100))) == command(100)
     with pytest.raises(InvalidInput):

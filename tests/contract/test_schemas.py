@@ -8,6 +8,7 @@ from rollback_ledger import Ledger
 from rollback_ledger.casework import Casework
 from rollback_ledger.cli.common import connect
 from rollback_ledger.connectors.files import FileActions
+from rollback_ledger.history.exporting import export_lines
 from rollback_schemas.envelope import PAYLOADS, decode
 from rollback_schemas.topics import Topics
 from schemas.generate import FOLDER, generated
@@ -57,7 +58,7 @@ def test_what_the_ledger_stores_fits_the_schemas_and_cloudevents(sqlite_url):
     live_a_little(sqlite_url)
     with connect(sqlite_url) as client:
         Casework(client, "operator").waive("failed:4", "It never left.")
-        kinds = {check_event(body) for *_, body in client.log.queries.events()}
+        kinds = {check_event(body) for body in export_lines(client.log.queries)}
     assert kinds >= {"rollback.run.paused", "rollback.undo.reported", "rollback.confirmation", "rollback.case.resolved"}
 
 

@@ -7,7 +7,9 @@ from collections import Counter
 from itertools import count, islice
 from multiprocessing import Pool
 
-from rollback_schemas.envelope import decode_stored
+from msgspec import to_builtins
+
+from rollback_schemas.packing import unpack
 from tests.simulation.simulation import simulate, simulation_of
 
 _SEEDS_PER_ROUND = 200
@@ -49,12 +51,15 @@ def replay(seed):
     return bool(result.violations)
 
 
+_NOT_SHOWN = ("terms", "owner", "idempotency_key")
+
+
 def _story(simulation):
     truth, queries = simulation.world.truth, simulation.log.queries
     changes = {change.position: change for row in queries.runs(limit=-1) for change in queries.timeline(row.run_id)}
     for position, run_id, _, body in queries.events():
-        event = decode_stored(body)
-        data = event.data.model_dump(mode="json", exclude_defaults=True, exclude={"terms", "owner", "idempotency_key"})
+        event = unpack(run_id, body)
+        data = {name: value for name, value in to_builtins(event.data).items() if name not in _NOT_SHOWN}
         refusal = changes[position].after.refusal if position in changes else None
         yield (
             simulation.log.written_at[position],

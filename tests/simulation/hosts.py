@@ -14,16 +14,16 @@ from rollback_processors.core.resource import priors
 from rollback_processors.transports import local
 from rollback_processors.workers import hosts
 from rollback_processors.workers import worker as worker_module
-from rollback_producers import queues
 from rollback_producers.authors import Author
 from rollback_producers.errors import LedgerUnavailable
 from rollback_producers.leases import Lease, Leases
+from rollback_producers.pending import Pending
 from rollback_producers.run import Run
 from rollback_producers.session import Session
 from rollback_producers.waiting import Blocking, Suspending
 from rollback_schemas.events import Confirmation
 from tests.simulation.app import Who, look_up, seen
-from tests.simulation.scheduler import Outcome, this_process
+from tests.simulation.scheduler import this_process, wait_virtually
 
 LEASE = 6.0
 _TICK_SECONDS = 0.5
@@ -37,8 +37,7 @@ def simulated_runtime():
             stack.enter_context(patch.object(module, "monotonic", lambda: this_process().monotonic()))
         # A simulation has too few steps of one action to reach the real number.
         stack.enter_context(patch.object(outage, "_STEPS_THAT_MAKE_AN_OUTAGE", 2))
-        for module in (queues, local):
-            stack.enter_context(patch.object(module, "Future", Outcome))
+        stack.enter_context(patch.object(Pending, "wait", wait_virtually))
         stack.enter_context(patch.object(threading, "current_thread", partial(_thread, threading.current_thread)))
         stack.enter_context(patch.object(hosts.Running, "__hash__", _hash_by(lambda self: self.job.command.id)))
         stack.enter_context(patch.object(Lease, "__hash__", _hash_by(lambda self: self.owner)))

@@ -13,12 +13,13 @@ from rollback_processors.storage import Queries, Store
 from rollback_processors.storage.database import Database
 from rollback_processors.transports.local import LocalLog
 from rollback_producers.errors import LedgerUnavailable
+from rollback_producers.pending import Pending
 from rollback_schemas.questions import SightFor
 from rollback_schemas.resources import Sight
 from rollback_schemas.vocabulary import CommandKind, Obstacle
 from tests.simulation.account import account_of, state_of
 from tests.simulation.outbox import Outbox
-from tests.simulation.scheduler import Bell, Outcome
+from tests.simulation.scheduler import Bell
 from tests.simulation.sqlite_style import SimulatedLog
 
 _GRACE_SECONDS = 3.0
@@ -128,10 +129,10 @@ class _Follower(SimulatedLog, LocalLog):
     def append(self, event):
         """It resolves once the event has been read back, which is how its author learns whether it counted."""
         self.process.require_alive()
-        outcome = Outcome()
+        outcome = Pending()
 
         def send():
-            read_back = Outcome()
+            read_back = Pending()
             self._awaited.setdefault((event.source, event.id), []).append(read_back)
             if self._log.produce(event) and not self._faults.strike("lost acknowledgement"):
                 outcome.set_result(read_back.result())

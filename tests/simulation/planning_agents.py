@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from rollback_ledger import NotRolledBack, RunLost
 from rollback_producers.errors import Refusal
+from rollback_producers.pending import Pending
 from rollback_producers.run import Run
 from rollback_producers.waiting import complete
 from rollback_schemas.handles import read_handle
@@ -19,7 +20,7 @@ from tests.simulation.agents import EXPECTED, Agents, GaveUp
 from tests.simulation.history import NOT_UNDONE, REFUSED, UNDONE, Part, Place
 from tests.simulation.hosts import Host
 from tests.simulation.operators import Operators
-from tests.simulation.scheduler import Outcome, is_on_a_loop, pause
+from tests.simulation.scheduler import is_on_a_loop, pause
 
 _FAILURES = (GaveUp, *EXPECTED)
 _LONGEST_WAIT_FOR_A_CHILD = 30
@@ -184,7 +185,7 @@ class PlanningAgents(Agents):
 
     async def _hand_over(self, here, move):
         handle = read_handle(here.early_handle if move.has_an_early_handle else here.run.handle)
-        child_id, children, ended = f"child-{next(self._serial)}", self._truth.children, Outcome()
+        child_id, children, ended = f"child-{next(self._serial)}", self._truth.children, Pending()
         if move.has_an_early_handle and move.starts_after is not None:
             self._truth.with_early_handles.add(child_id)
         children[child_id] = Place(here.run.id, here.attempts, self._scheduler.now)

@@ -10,6 +10,7 @@ from itertools import count
 from greenlet import getcurrent, greenlet
 
 from rollback_producers.clock import Clock
+from rollback_producers.pending import Pending
 from tests.simulation.event_loop import EventLoop
 
 EPOCH = 1_000_000.0
@@ -62,10 +63,6 @@ class Process(Clock):
         self.require_alive()
         await asyncio.sleep(seconds)
 
-    def wait_for(self, future, seconds):
-        if not future.done():
-            self.wait(seconds, lambda wake: future.add_done_callback(lambda _: wake()))
-
     def start(self, task):
         def run():
             try:
@@ -80,7 +77,7 @@ class Process(Clock):
         self._waker(thread)()
 
     def submit(self, function):
-        future = Outcome()
+        future = Pending()
 
         def run():
             try:
@@ -103,7 +100,7 @@ class Process(Clock):
         self._loop.call_soon(callback, context=Context())
 
     def run_awaitable(self, awaitable):
-        outcome = Outcome(cancellable=True)
+        outcome = Outcome()
 
         def begin():
             self._unbegun.discard(awaitable)
@@ -197,17 +194,14 @@ async def pause(seconds):
         this_process().sleep(seconds)
 
 
+def wait_virtually(outcome, seconds=None):
+    if not outcome.done():
+        this_process().wait(seconds, lambda wake: outcome.add_done_callback(lambda _: wake()))
+
+
 class Outcome(Future):
-    """A future that is waited for on the virtual clock."""
-
-    def __init__(self, cancellable=False):
-        super().__init__()
-        if not cancellable:
-            self.set_running_or_notify_cancel()
-
     def result(self, timeout=None):
-        if not self.done():
-            this_process().wait(timeout, lambda wake: self.add_done_callback(lambda _: wake()))
+        wait_virtually(self, timeout)
         return super().result(0)
 
 

@@ -4,8 +4,9 @@ from rollback_processors.storage import Queries, Store
 from rollback_processors.storage.database import Database
 from rollback_processors.transports.embedded import Committer, EmbeddedLog
 from rollback_producers.errors import LedgerUnavailable
+from rollback_producers.pending import Pending
 from tests.simulation.account import account_of
-from tests.simulation.scheduler import Bell, Outcome
+from tests.simulation.scheduler import Bell
 
 _NOTICE_SECONDS = 0.05
 _SCAN_SECONDS = 2.0
@@ -71,7 +72,7 @@ class _FileLog(SimulatedLog, EmbeddedLog):
 
     def append(self, event):
         self.process.require_alive()
-        self._waiting.append((event, Outcome()))
+        self._waiting.append((event, Pending()))
         self.bell.ring(self._faults.latency())
         return self._waiting[-1][1]
 

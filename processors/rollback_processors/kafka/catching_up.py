@@ -2,9 +2,10 @@
 
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
 from queue import SimpleQueue
 from time import sleep
+
+from rollback_producers.pending import Pending
 
 _BUSY_CALLERS = 2
 _SECONDS_BETWEEN_BUSY_ROUNDS = 0.015
@@ -14,14 +15,13 @@ _SECONDS_BETWEEN_BUSY_ROUNDS = 0.015
 class CatchingUp:
     def __init__(self, sync: Callable[[], None]) -> None:
         self._sync = sync
-        self._asked: SimpleQueue[Future[None] | None] = SimpleQueue()
+        self._asked: SimpleQueue[Pending[None] | None] = SimpleQueue()
         threading.Thread(target=self._serve, name="rollback-ledger-sync", daemon=True).start()
 
-    def ask(self) -> Future[None]:
-        future: Future[None] = Future()
-        future.set_running_or_notify_cancel()
-        self._asked.put(future)
-        return future
+    def ask(self) -> Pending[None]:
+        pending: Pending[None] = Pending()
+        self._asked.put(pending)
+        return pending
 
     def close(self) -> None:
         self._asked.put(None)
@@ -30,19 +30,19 @@ class CatchingUp:
         while True:
             asked = [self._asked.get()]
             asked += [self._asked.get() for _ in range(self._asked.qsize())]
-            if futures := [future for future in asked if future is not None]:
-                self._answer(futures)
-            if len(futures) >= _BUSY_CALLERS:
+            if waiting := [pending for pending in asked if pending is not None]:
+                self._answer(waiting)
+            if len(waiting) >= _BUSY_CALLERS:
                 sleep(_SECONDS_BETWEEN_BUSY_ROUNDS)
             if None in asked:
                 return
 
-    def _answer(self, futures: list[Future[None]]) -> None:
+    def _answer(self, waiting: list[Pending[None]]) -> None:
         try:
             self._sync()
         except Exception as error:
-            for future in futures:
-                future.set_exception(error)
+            for pending in waiting:
+                pending.set_exception(error)
         else:
-            for future in futures:
-                future.set_result(None)
+            for pending in waiting:
+                pending.set_result(None)

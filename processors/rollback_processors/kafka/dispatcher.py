@@ -10,7 +10,6 @@ import random
 import threading
 from collections import Counter
 from collections.abc import Callable
-from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -25,6 +24,7 @@ from rollback_processors.storage import Queries
 from rollback_processors.storage.unclaimed_commands import runs_with_unclaimed_commands
 from rollback_processors.views import command_of
 from rollback_producers.kafka.cluster import Cluster
+from rollback_producers.pending import Pending
 from rollback_producers.ports import Receipt, Taker
 from rollback_schemas.commands import Command
 from rollback_schemas.envelope import Event
@@ -50,7 +50,7 @@ class _Offer:
 
 class Dispatcher:
     def __init__(
-        self, cluster: Cluster, follower: Follower, taker: Taker, append: Callable[[Event], Future[Receipt]]
+        self, cluster: Cluster, follower: Follower, taker: Taker, append: Callable[[Event], Pending[Receipt]]
     ) -> None:
         self._cluster = cluster
         self._follower = follower
@@ -189,7 +189,7 @@ class Dispatcher:
             self._run(command, None)
             return
         claim, asked_at = self._taker.claim(command), monotonic()
-        claimed: Future[Receipt] | None = None
+        claimed: Pending[Receipt] | None = None
         with suppress(LedgerError):
             claimed = self._append(claim)
         if claimed is None:
@@ -200,7 +200,7 @@ class Dispatcher:
         self._claims[command.action] += 1
         claimed.add_done_callback(partial(self._claimed, command, asked_at))
 
-    def _claimed(self, command: Command, asked_at: float, claimed: Future[Receipt]) -> None:
+    def _claimed(self, command: Command, asked_at: float, claimed: Pending[Receipt]) -> None:
         with self._lock:
             self._claims[command.action] -= 1
             self._lock.notify_all()

@@ -2,10 +2,10 @@
 
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
 from time import monotonic
 
 from rollback_producers.errors import LedgerUnavailable
+from rollback_producers.pending import Pending
 from rollback_producers.ports import Receipt
 from rollback_schemas.errors import LedgerError
 
@@ -18,17 +18,16 @@ class Readback:
     def __init__(self, timeout: float) -> None:
         self._timeout = timeout
         self._lock = threading.Condition(threading.Lock())
-        self._unread: dict[bytes, tuple[Future[Receipt], float]] = {}
+        self._unread: dict[bytes, tuple[Pending[Receipt], float]] = {}
         """Oldest first."""
 
-    def expect(self, body: bytes) -> Future[Receipt]:
+    def expect(self, body: bytes) -> Pending[Receipt]:
         with self._lock:
             if body not in self._unread:
                 if len(self._unread) >= _MOST_UNREAD:
                     raise LedgerUnavailable(f"{_MOST_UNREAD:,} events are waiting for Kafka already. Slow down.")
-                future: Future[Receipt] = Future()
-                future.set_running_or_notify_cancel()
-                self._unread[body] = (future, monotonic() + self._timeout)
+                pending: Pending[Receipt] = Pending()
+                self._unread[body] = (pending, monotonic() + self._timeout)
             return self._unread[body][0]
 
     def settle(self, body: bytes, outcome: Receipt | LedgerError) -> None:

@@ -15,6 +15,7 @@ from rollback_schemas.envelope import CONTENT_TYPE, Event, decode, encode, wrap
 from rollback_schemas.errors import InvalidInput
 from rollback_schemas.limits import check_name, clip
 from rollback_schemas.questions import Need
+from rollback_schemas.records import replace
 from rollback_schemas.setting_aside import examine, stand_in
 from rollback_schemas.topics import Topics
 
@@ -91,7 +92,7 @@ class Layout(NamedTuple):
         if data.legible.type is None and data.legible.owner is None:
             if partition != record.partition:
                 return None
-            data = data.model_copy(update={"content": ""})  # Most likely junk, which no copy needs to keep.
+            data = replace(data, content="")  # Most likely junk, which no copy needs to keep.
         event = stand_in(data, run_id, 0)
         return Readable(event, encode(event), partition)
 

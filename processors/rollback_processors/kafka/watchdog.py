@@ -36,7 +36,9 @@ class Watchdog:
         told = None
         while True:
             try:
-                await asyncio.wrap_future(threads.submit(self._inspect))
+                inspection = threads.submit(self._inspect)
+                await inspection.wait_async()
+                inspection.result()
                 told = None
             except LedgerDamaged:
                 raise

@@ -8,7 +8,7 @@ from rollback_processors.changes import Change
 from rollback_processors.core import StepState
 from rollback_processors.core.run.state import ANSWERED
 from rollback_schemas import events
-from rollback_schemas.base import Payload
+from rollback_schemas.records import Payload
 from rollback_schemas.vocabulary import (
     UNKNOWN,
     WHOLE_RUN,

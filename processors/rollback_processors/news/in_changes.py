@@ -10,8 +10,8 @@ from rollback_processors.news import lines
 from rollback_processors.news.lines import Line, Subject, logger
 from rollback_processors.outlines import status_of_part, unplaced_children
 from rollback_schemas import events
-from rollback_schemas.base import Payload
 from rollback_schemas.limits import step_id
+from rollback_schemas.records import Payload
 from rollback_schemas.vocabulary import WHOLE_RUN, StepStatus
 
 NEVER_NEWS: frozenset[type[Payload]] = frozenset(

@@ -3,7 +3,6 @@
 import logging
 import threading
 from collections.abc import Callable, Hashable, Iterator
-from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -12,6 +11,7 @@ from typing import Any
 from rollback_processors.news import lines
 from rollback_processors.news.lines import Line, Subject, logger
 from rollback_producers.errors import LedgerUnavailable
+from rollback_producers.pending import Pending
 from rollback_producers.ports import Receipt
 from rollback_schemas import events
 from rollback_schemas import questions as q
@@ -33,7 +33,7 @@ _Key = tuple[str, str | None]
 class _Followed:
     since: datetime
     """Verdicts from before are old news."""
-    cause: Future[Receipt]
+    cause: Pending[Receipt]
     """Until that event is in the log, the run may look as if it were done."""
     has_been_read: bool = False
 
@@ -48,7 +48,7 @@ class ReportNews:
         self._thread = threading.Thread(target=self._keep_looking, name="rollback-ledger-news", daemon=True)
         self._thread.start()
 
-    def note_sent(self, event: Event, receipt: Future[Receipt]) -> None:
+    def note_sent(self, event: Event, receipt: Pending[Receipt]) -> None:
         """At once, since its sender may have the report before any callback on the receipt has run."""
         match event.data:
             case events.RunFailed() | events.RollbackRequested():

@@ -11,7 +11,8 @@ from rollback_processors.core.run.state import NEVER
 from rollback_processors.storage import event_rows, tables
 from rollback_processors.storage.cache import Cache, Entry
 from rollback_producers.ports import Receipt
-from rollback_schemas.envelope import Event, encode
+from rollback_schemas.envelope import Event
+from rollback_schemas.packing import pack
 from rollback_schemas.questions import Need
 from rollback_schemas.reports import printable
 
@@ -208,7 +209,7 @@ class Batch:
 
     def _add(self, entry: Entry, event: Event, arrived_at: float, body: bytes | None, state: RunState | None) -> None:
         self.position += 1
-        self._rows.append((self.position, event.subject, arrived_at, body or encode(event)))
+        self._rows.append((self.position, event.subject, arrived_at, body or pack(event)))
         self._note(entry.fold(self.position, event, arrived_at, state))
 
     def _note(self, change: Change) -> None:

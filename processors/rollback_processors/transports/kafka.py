@@ -1,6 +1,5 @@
 """The ledger on Kafka, as agents, workers and commands see it: a writer, and a follower that reads back."""
 
-from concurrent.futures import Future
 from contextlib import ExitStack, closing
 from functools import partial
 
@@ -18,6 +17,7 @@ from rollback_producers.errors import LedgerUnavailable
 from rollback_producers.kafka.cluster import Cluster
 from rollback_producers.kafka.outages import outlast_outage
 from rollback_producers.kafka.writer import Writer
+from rollback_producers.pending import Pending
 from rollback_producers.ports import Receipt, Taker
 from rollback_schemas.envelope import Event, encode
 from rollback_schemas.events import Confirmation
@@ -55,22 +55,22 @@ class KafkaLog(LocalLog):
             self._follower.sync(opening.report)
             self._opened = opened.pop_all()
 
-    def append(self, event: Event) -> Future[Receipt]:
+    def append(self, event: Event) -> Pending[Receipt]:
         body = encode(event)
         self._check_open()
         if self._interest is not None:
             self._interest.note_sent(event)
         layout = self._follower.layout
         record = layout.confirmation if self._answers_our_probe(event) else layout.event
-        future = self._follower.readback.expect(body)
+        pending = self._follower.readback.expect(body)
         self._writer.send(record(event.subject, body), partial(self._sent, body))
-        return future
+        return pending
 
     def sync(self) -> None:
         self._check_open()
         self._follower.sync()
 
-    def catch_up(self) -> Future[None]:
+    def catch_up(self) -> Pending[None]:
         self._check_open()
         return self._catching_up.ask()
 

@@ -1,6 +1,5 @@
 """As much of the Kafka log as a poller needs, with no copy: commands come in, and confirmations go out."""
 
-from concurrent.futures import Future
 from contextlib import ExitStack, closing
 from functools import partial
 from typing import Any
@@ -11,6 +10,7 @@ from rollback_processors.kafka.records import Layout
 from rollback_processors.kafka.topics import Inspector
 from rollback_producers.kafka.cluster import Cluster
 from rollback_producers.kafka.writer import Writer
+from rollback_producers.pending import Pending
 from rollback_producers.ports import Log, Receipt, Taker
 from rollback_producers.waiting import Waits
 from rollback_schemas.envelope import Event, encode
@@ -43,15 +43,14 @@ class KafkaPollerLog(Log):
             self._awaiting = opened.enter_context(closing(AwaitingCases(cluster, app, ends)))
             self._opened = opened.pop_all()
 
-    def append(self, event: Event) -> Future[Receipt]:
+    def append(self, event: Event) -> Pending[Receipt]:
         body, data = encode(event), event.data
         if isinstance(data, Confirmation | UndoResumed):
             self._note_holding(event.subject, data)
         record = self._layout.confirmation if isinstance(data, Confirmation) else self._layout.event
-        future: Future[Receipt] = Future()
-        future.set_running_or_notify_cancel()
-        self._writer.send(record(event.subject, body), partial(self._sent, future))
-        return future
+        pending: Pending[Receipt] = Pending()
+        self._writer.send(record(event.subject, body), partial(self._sent, pending))
+        return pending
 
     async def ask(self, question: Question[Answer], waits: Waits) -> Answer:
         answer: Any
@@ -83,8 +82,8 @@ class KafkaPollerLog(Log):
             sort = command.kind, command.action, command.reversibility, command.method
             self._held[run_id, data.step] = Need(run_id, data.step, *sort, command.site)
 
-    def _sent(self, future: Future[Receipt], error: BaseException | None) -> None:
+    def _sent(self, pending: Pending[Receipt], error: BaseException | None) -> None:
         if error is None:
-            future.set_result(Receipt(None, None))
+            pending.set_result(Receipt(None, None))
         else:
-            future.set_exception(self._cluster.explain(error))
+            pending.set_exception(self._cluster.explain(error))

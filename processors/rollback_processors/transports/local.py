@@ -3,7 +3,6 @@
 import threading
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, InvalidStateError
 from contextlib import contextmanager, suppress
 from functools import partial
 from time import monotonic
@@ -24,6 +23,7 @@ from rollback_processors.storage.conditions import Apps
 from rollback_processors.views import command_of
 from rollback_processors.waiters import Waiters
 from rollback_producers.errors import UnknownRun
+from rollback_producers.pending import Pending
 from rollback_producers.ports import Log
 from rollback_producers.waiting import Waits
 from rollback_schemas import questions as q
@@ -64,7 +64,7 @@ class LocalLog(Log):
     def sync(self) -> None:
         """Return once `queries` shows all that was in the log when this was called."""
 
-    def catch_up(self) -> Future[None] | None:
+    def catch_up(self) -> Pending[None] | None:
         """As `sync`, without blocking. `None` where the store is always caught up."""
         return None
 
@@ -127,15 +127,14 @@ class LocalLog(Log):
 
     async def _report_of_part(self, question: q.ReportOfPart, waits: Waits, apps: Apps) -> Report | None:
         """It goes by the state in memory, so that it costs no more in a long run than in a short one."""
-        run_id, reached = question.run_id, Future[RunState]()
+        run_id, reached = question.run_id, Pending[RunState]()
 
         def rewind_in(run: RunState) -> Rewind | None:
             return run.parts.rewinds.get(run.parts.by_event.get(question.rewind, 0))
 
         def offer(run: RunState) -> None:
             if (rewind := rewind_in(run)) is not None and status_of_part(run, rewind).settled:
-                with suppress(InvalidStateError):
-                    reached.set_result(run)
+                reached.set_result(run)
 
         with self._watching(run_id, offer):
             offer(run := self._store.committed(run_id) or await waits.call(self.queries.state, run_id, None))
@@ -158,12 +157,11 @@ class LocalLog(Log):
     async def _once(
         self, holds: Callable[[RunState], bool], run_id: str, seconds: float, waits: Waits
     ) -> RunState | None:
-        reached: Future[RunState] = Future()
+        reached: Pending[RunState] = Pending()
 
         def offer(run: RunState) -> None:
             if holds(run):
-                with suppress(InvalidStateError):
-                    reached.set_result(run)
+                reached.set_result(run)
 
         with self._watching(run_id, offer):
             # A run that is known to be rolling back need not be folded to see that it has not settled.

@@ -2,7 +2,6 @@
 
 import logging
 import threading
-from concurrent.futures import Future
 
 from rollback_processors.news.in_a_shared_file import SharedFileNews
 from rollback_processors.news.interest import Interest
@@ -12,8 +11,10 @@ from rollback_processors.storage.lookups import last_position
 from rollback_processors.transports.embedded import FROZEN_SECONDS, GRACE_SECONDS, Committer, EmbeddedLog
 from rollback_producers.clock import Clock
 from rollback_producers.errors import LedgerUnavailable
+from rollback_producers.pending import Pending
 from rollback_producers.ports import Receipt, Taker
-from rollback_schemas.envelope import Event, encode
+from rollback_schemas.envelope import Event
+from rollback_schemas.packing import pack
 
 logger = logging.getLogger("rollback_ledger")
 
@@ -29,7 +30,7 @@ _BUSY_EVENTS = 4
 _LINGER_SECONDS = 0.001
 _MOST_LINGERS = 20
 
-_Waiting = tuple[Event, bytes, Future[Receipt]]
+_Waiting = tuple[Event, bytes, Pending[Receipt]]
 
 
 class SqliteLog(EmbeddedLog):
@@ -51,19 +52,18 @@ class SqliteLog(EmbeddedLog):
         self._thread = threading.Thread(target=self._loop, name="rollback-ledger-log", daemon=True)
         self._thread.start()
 
-    def append(self, event: Event) -> Future[Receipt]:
-        body = encode(event)
-        future: Future[Receipt] = Future()
-        future.set_running_or_notify_cancel()
+    def append(self, event: Event) -> Pending[Receipt]:
+        body = pack(event)
+        pending: Pending[Receipt] = Pending()
         if self._news is not None:
             self._news.interest.note_sent(event)
         with self._wake_lock:
             if self._closed:
                 raise LedgerUnavailable(f"The ledger {self.url} is closed. Use it inside its `with` block.")
-            self._waiting.append((event, body, future))
+            self._waiting.append((event, body, pending))
             if len(self._waiting) == 1:
                 self._wake.notify()
-        return future
+        return pending
 
     def serve(self, taker: Taker) -> None:
         with self._commit_lock:
@@ -145,8 +145,8 @@ class SqliteLog(EmbeddedLog):
         if self._news is not None:
             self._news.committed(commit.changes, others_have_written=commit.watched is not None)
         self._tell_of(commit)
-        for (_, _, future), receipt in zip(waiting, commit.receipts, strict=True):
-            future.set_result(receipt)
+        for (_, _, pending), receipt in zip(waiting, commit.receipts, strict=True):
+            pending.set_result(receipt)
 
     def _look_for_news(self) -> None:
         if self._news is not None:
@@ -171,8 +171,8 @@ class SqliteLog(EmbeddedLog):
     def _fail(self, waiting: list[_Waiting], error: Exception) -> None:
         self._committer.note_downtime()
         self._quiet_until = self._clock.monotonic() + _SECONDS_AFTER_AN_ERROR
-        unanswered = [future for _, _, future in waiting if not future.done()]
-        for future in unanswered:
-            future.set_exception(error)
+        unanswered = [pending for _, _, pending in waiting if not pending.done()]
+        for pending in unanswered:
+            pending.set_exception(error)
         if not unanswered:
             logger.error("%s", error, exc_info=not isinstance(error, LedgerUnavailable))

@@ -15,11 +15,11 @@ from rollback_producers.errors import LedgerUnavailable
 from rollback_producers.ports import Log
 from rollback_producers.site import Site
 from rollback_producers.waiting import Waits
-from rollback_schemas.base import Payload
 from rollback_schemas.commands import Command
 from rollback_schemas.envelope import Event
 from rollback_schemas.events import CommandClaimed, HandlerAppeared, UndoResumed
 from rollback_schemas.questions import Need, Question, StalledSteps
+from rollback_schemas.records import Payload
 from rollback_schemas.vocabulary import CommandKind, Method
 
 T = TypeVar("T")

@@ -16,6 +16,7 @@ from rollback_producers.site import Site
 from rollback_producers.step import ObservedStep, Step
 from rollback_schemas.commands import Command
 from rollback_schemas.events import Reading
+from rollback_schemas.records import replace
 from rollback_schemas.vocabulary import Method, Purpose, Seen
 
 
@@ -50,7 +51,7 @@ class Handlers:
             if reading.seen == Seen.REVERSED and command.purpose == Purpose.ROLLBACK and not self.has_called_undo:
                 self._folder.before_trusting_absence()
             if needs_result is not None:
-                reading = reading.model_copy(update={"needs_result": needs_result})
+                reading = replace(reading, needs_result=needs_result)
         except Exception as failure:
             reading = error = failed_reading(failure)
         self.end_read(error)

@@ -15,6 +15,7 @@ from rollback_producers.tracing import NO_SPAN
 from rollback_schemas.commands import Command
 from rollback_schemas.events import CommandClaimed, Confirmation, Reading, UndoReported
 from rollback_schemas.questions import ClearanceFor
+from rollback_schemas.records import replace
 from rollback_schemas.resources import UndoClearance
 from rollback_schemas.vocabulary import UNKNOWN, CommandKind, Obstacle, Purpose, Reversibility, Seen, UndoOutcome
 
@@ -79,13 +80,13 @@ class Job:
     async def _past_newer_steps(self, answer: Answer, host: Host) -> Answer:
         """Waits with no lock held, since the newer step's undo may need the same."""
         gone: set[str] = set()
-        while (newer := self.covered_by) is not None and newer not in gone:
+        while (newer := self.covered_by) is not None and newer not in gone and isinstance(answer, UndoReported):
             host.untimed()
             cover = await await_undo_of(newer, self._port, host)
             if cover is Cover.STAYS:
                 break
             if cover is Cover.GOING:
-                return answer.model_copy(update={"outcome": UndoOutcome.RAISED, "retry_after": _SECONDS_UNTIL_NEXT_TRY})
+                return replace(answer, outcome=UndoOutcome.RAISED, retry_after=_SECONDS_UNTIL_NEXT_TRY)
             gone.add(newer)
             self.covered_by = self._called = None
             answer = await self._carry_out(host)
@@ -97,7 +98,7 @@ class Job:
         if self.command.kind == CommandKind.PROBE or self.command.purpose != Purpose.ROLLBACK:
             return confirmation(self.command, unknown)
         if self._called is not None:
-            return self._called.model_copy(update={"after": unknown})
+            return replace(self._called, after=unknown)
         return self._report(UndoOutcome.TIMED_OUT if self.handlers.has_called_undo else UndoOutcome.SKIPPED, cause)
 
     async def _undo(self, host: Host) -> UndoReported:
@@ -119,7 +120,7 @@ class Job:
         if not reads or self._called.outcome == UndoOutcome.CONFLICT or self._called.retry_after is not None:
             return self._called
         after = await spans.traced("confirm", command, self.handlers.read(host))
-        return self._called.model_copy(update={"after": after})
+        return replace(self._called, after=after)
 
     def _reason_to_skip(self) -> UndoReported | None:
         before = self._before

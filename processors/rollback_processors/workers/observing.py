@@ -8,12 +8,13 @@ from rollback_processors.workers.ports import Host, Port
 from rollback_schemas.commands import Command
 from rollback_schemas.events import Confirmation, Reading
 from rollback_schemas.questions import CheckOnOlder, SightFor
+from rollback_schemas.records import replace
 from rollback_schemas.resources import Sight
 from rollback_schemas.vocabulary import UNKNOWN, CommandKind, Obstacle, Purpose, Seen
 
 
 def confirmation(command: Command, reading: Reading, **context: Any) -> Confirmation:
-    return Confirmation(step=command.step, command=command.id, **vars(reading), **context)
+    return Confirmation(step=command.step, command=command.id, **reading.values(), **context)
 
 
 async def observe(command: Command, handlers: Handlers, port: Port, host: Host) -> Confirmation:
@@ -54,5 +55,5 @@ async def _read_for(other: Command, ours: Handlers, port: Port, host: Host) -> s
 
 
 def _obstructed(command: Command, reading: Reading, sight: Sight) -> Confirmation:
-    reading = reading.model_copy(update={"detail": sight.reason})
+    reading = replace(reading, detail=sight.reason)
     return confirmation(command, reading, obstacle=sight.obstacle or Obstacle.BUSY)

@@ -11,6 +11,7 @@ from rollback_schemas.commands import Command
 from rollback_schemas.events import UndoReported
 from rollback_schemas.limits import clip, step_id
 from rollback_schemas.questions import Need
+from rollback_schemas.records import replace
 from rollback_schemas.vocabulary import CommandKind, Purpose, UndoOutcome
 
 logger = logging.getLogger("rollback_ledger")
@@ -58,7 +59,7 @@ class Outages:
         if job.handlers.has_called_undo and job.covered_by is None:
             failed = answer.outcome in (UndoOutcome.RAISED, UndoOutcome.TIMED_OUT)
             in_outage = self._note(job, _UNDOS, (answer.error or "", answer.retry_after) if failed else None)
-        return answer.model_copy(update={"in_outage": True}) if in_outage else answer
+        return replace(answer, in_outage=True) if in_outage else answer
 
     def to_resume(self, held: Sequence[Need]) -> Sequence[Need]:
         """Of one action's commands of one kind: all if it works, and otherwise one for each trial."""

@@ -7,9 +7,9 @@ from typing import Any, Protocol
 from rollback_producers.action import Action
 from rollback_producers.site import Site
 from rollback_producers.waiting import Waits
-from rollback_schemas.base import Payload
 from rollback_schemas.commands import Command
 from rollback_schemas.questions import Answer, Question
+from rollback_schemas.records import Payload
 
 
 class Abandoned(BaseException):

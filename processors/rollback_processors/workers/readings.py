@@ -9,10 +9,10 @@ from rollback_producers.action import Action
 from rollback_producers.large_values import LargeValues
 from rollback_producers.secrets import mask_unknown
 from rollback_producers.step import Step
-from rollback_schemas.base import Model
 from rollback_schemas.commands import Command
-from rollback_schemas.events import Reading
+from rollback_schemas.events import Confirmation, Reading, UndoReported
 from rollback_schemas.limits import MAX_EVENT_BYTES
+from rollback_schemas.records import Payload, replace
 from rollback_schemas.snapshots import split
 from rollback_schemas.vocabulary import Purpose, Seen
 
@@ -44,7 +44,9 @@ def reading_from_snapshot(
     return Reading(seen=Seen.APPLIED if is_for_record else seen, value=(value,))
 
 
-def without_values(answer: Model) -> Model:
+def without_values(answer: Payload) -> Payload:
     """A confirmation or an undo's report, less the snapshots that it shows."""
-    readings = {name: without_values(one) for name, one in answer if isinstance(one, Reading)}
-    return answer.model_copy(update={"value": None} if isinstance(answer, Reading) else readings)
+    if isinstance(answer, UndoReported):
+        before, after = (read and replace(read, value=None) for read in (answer.before, answer.after))
+        return replace(answer, before=before, after=after)
+    return replace(answer, value=None) if isinstance(answer, Confirmation) else answer

@@ -4,7 +4,6 @@ import logging
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterable
-from concurrent.futures import Future, wait
 from contextlib import suppress
 from functools import partial
 from time import monotonic
@@ -17,6 +16,7 @@ from rollback_processors.workers.ports import Abandoned
 from rollback_processors.workers.readings import without_values
 from rollback_producers.authors import Author
 from rollback_producers.catalog import Catalog
+from rollback_producers.pending import Pending
 from rollback_producers.ports import Log, Receipt
 from rollback_producers.site import Site
 from rollback_producers.threads import HandlerThreads
@@ -24,6 +24,7 @@ from rollback_producers.waiting import Blocking, Suspending, complete
 from rollback_schemas.commands import Command
 from rollback_schemas.envelope import Event
 from rollback_schemas.errors import InvalidInput, LedgerError
+from rollback_schemas.records import replace
 from rollback_schemas.vocabulary import CommandKind
 
 logger = logging.getLogger("rollback_ledger")
@@ -59,7 +60,8 @@ class Worker(Fitting):
 
     def open(self) -> None:
         # Wait for these, so that a `wait` right after start-up does not see a case that is about to be retried.
-        wait([self._log.append(offer) for offer in complete(self.offers(self._blocking))])
+        for sent in [self._log.append(offer) for offer in complete(self.offers(self._blocking))]:
+            sent.wait()
         self._supervisor.start()
         self._log.serve(self)
 
@@ -121,12 +123,12 @@ class Worker(Fitting):
             self._log.append(answer).add_done_callback(partial(self._sent, running))
         except LedgerError as error:
             if isinstance(error, InvalidInput):  # What it read is nested too deeply for an event.
-                running.answer = answer.model_copy(update={"data": without_values(answer.data)})
+                running.answer = replace(answer, data=without_values(answer.data))
             running.resend_at = monotonic() + _RESEND_SECONDS
 
-    def _sent(self, running: Running, future: Future[Receipt]) -> None:
-        if future.exception() is not None:
-            logger.warning("Could not report on step %r yet: %s", running.job.command.step_id, future.exception())
+    def _sent(self, running: Running, pending: Pending[Receipt]) -> None:
+        if pending.exception() is not None:
+            logger.warning("Could not report on step %r yet: %s", running.job.command.step_id, pending.exception())
             running.resend_at = monotonic() + _RESEND_SECONDS
             return
         with self._lock:
@@ -171,6 +173,6 @@ class Worker(Fitting):
             with suppress(LedgerError):
                 self._log.append(self.claim(command)).add_done_callback(partial(self._renewed, running, now))
 
-    def _renewed(self, running: Running, asked_at: float, future: Future[Receipt]) -> None:
-        if future.exception() is None and not self._stopped.is_set():
-            running.held_until = asked_at + self.lease if future.result().refusal is None else 0.0
+    def _renewed(self, running: Running, asked_at: float, pending: Pending[Receipt]) -> None:
+        if pending.exception() is None and not self._stopped.is_set():
+            running.held_until = asked_at + self.lease if pending.result().refusal is None else 0.0

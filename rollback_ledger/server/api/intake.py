@@ -5,7 +5,7 @@ mistakes, and the author is still on the line to hear so: a misspelt `settle` mu
 """
 
 from fastapi import HTTPException
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 from pydantic_core import from_json, to_json
 
 from rollback_ledger.server.access import Caller
@@ -14,10 +14,10 @@ from rollback_ledger.server.tokens import Role
 from rollback_processors.core.run.decide import SOURCE as PROCESSOR
 from rollback_processors.relays import SOURCE as RELAY
 from rollback_schemas import events
-from rollback_schemas.base import Payload
 from rollback_schemas.envelope import PAYLOADS, SCHEMA_VERSION, Event, decode, explain
 from rollback_schemas.errors import InvalidInput
 from rollback_schemas.limits import check_name, clip
+from rollback_schemas.records import Payload, Record, model_of
 
 PUBLISHERS: dict[type[Payload], Role] = {
     **dict.fromkeys(events.AGENT_EVENTS, Role.AGENT),
@@ -50,27 +50,27 @@ def admit(body: bytes, caller: Caller) -> Event:
     return event
 
 
-def check_words(model: BaseModel, prefix: str = "") -> None:
-    fields = type(model).model_fields
-    for name in model.model_extra or ():
+def check_words(record: Record, prefix: str = "") -> None:
+    fields = model_of(type(record)).model_fields
+    for name in record.extras or ():
         raise InvalidInput(f"{prefix}{clip(name, 100)}: there is no such field. There are: {', '.join(fields)}.")
     for name, field in fields.items():
-        value = getattr(model, name)
+        value = getattr(record, name)
         words = field.json_schema_extra.get("enum") if isinstance(field.json_schema_extra, dict) else None
         if isinstance(words, list) and value not in words:
             raise InvalidInput(f"{prefix}{name}: it must be one of {', '.join(str(word) for word in words if word)}.")
-        if isinstance(value, BaseModel):
+        if isinstance(value, Record):
             check_words(value, f"{prefix}{name}.")
 
 
 def _check_types(event: Event, body: bytes) -> None:
     """No string may stand for a number, and no number for a time or a flag."""
-    parts: list[tuple[type[BaseModel], bytes, str]] = [
+    parts: list[tuple[type[Record], bytes, str]] = [
         (Event, body, ""),
         (type(event.data), to_json(from_json(body).get("data", {})), "data."),
     ]
-    for model, text, prefix in parts:
+    for record, text, prefix in parts:
         try:
-            model.model_validate_json(text, strict=True)
+            model_of(record).model_validate_json(text, strict=True)
         except ValidationError as error:
             raise InvalidInput(explain(error, prefix)) from None

@@ -11,6 +11,7 @@ from rollback_ledger.server.api.binary_mode import REQUIRED_ATTRIBUTES
 from rollback_ledger.server.api.intake import PUBLISHERS
 from rollback_ledger.server.api.problems import keep_own_problems
 from rollback_schemas.envelope import CONTENT_TYPE, SCHEMA_VERSION, Event
+from rollback_schemas.records import model_of
 
 _REFERENCE = "#/components/schemas/{model}"
 _SUMMARY = "Record what agents do, answer probes, read runs and work the compensation queue."
@@ -57,9 +58,11 @@ def _renamed(document: dict[str, Any], name: str, new_name: str) -> dict[str, An
 
 
 def _event_schemas() -> dict[str, Any]:
-    _, found = models_json_schema([(payload, "validation") for payload in PUBLISHERS], ref_template=_REFERENCE)
+    _, found = models_json_schema(
+        [(model_of(payload), "validation") for payload in PUBLISHERS], ref_template=_REFERENCE
+    )
     schemas = {name: {**schema, "additionalProperties": False} for name, schema in found["$defs"].items()}
-    envelope = Event.model_json_schema()
+    envelope = model_of(Event).model_json_schema()
     fields = {name: field for name, field in envelope["properties"].items() if name != "causationid"}
     fields["schemaversion"]["maximum"] = SCHEMA_VERSION
     choices = {payload.TYPE: _REFERENCE.format(model=f"{payload.__name__}Event") for payload in PUBLISHERS}

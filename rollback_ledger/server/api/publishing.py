@@ -1,6 +1,5 @@
 """Routes for agents and outside pollers."""
 
-import asyncio
 import codecs
 from typing import Annotated, Any
 
@@ -22,6 +21,7 @@ from rollback_schemas import events
 from rollback_schemas.base import Name, Text
 from rollback_schemas.envelope import Event
 from rollback_schemas.limits import check_name
+from rollback_schemas.records import model_of, replace
 from rollback_schemas.vocabulary import RunStatus
 
 router = APIRouter(tags=["Agents and pollers"])
@@ -36,7 +36,7 @@ class Receipt(BaseModel):
     duplicate: bool = Field(description="This source and id came before, and nothing was added.")
 
 
-class Answer(events.Confirmation):
+class Answer(model_of(events.Confirmation)):  # type: ignore[misc]
     """What a probe saw, in a read made after its command was fetched."""
 
     model_config = ConfigDict(extra="forbid", strict=True, defer_build=False)
@@ -106,8 +106,8 @@ def list_probes(wanted: Annotated[CommandFilter, Query()], caller: Poller, view:
 @router.post("/confirmations", responses=_NOT_COUNTED)
 async def answer_probe(answer: Answer, response: Response, caller: Poller, services: Shared) -> Receipt:
     """Answer one probe command. Only the first answer counts. Role: poller."""
-    check_words(answer)
     confirmation = events.Confirmation(**answer.model_dump(exclude={"run_id"}))
+    check_words(confirmation)
     event = services.client.author.event(check_name(answer.run_id, "run id (run_id)"), confirmation)
     return await _record(event, caller, services, response)
 
@@ -143,7 +143,7 @@ async def _refusal_by_app(event: Event, caller: Caller, services: Services) -> R
 
 async def _append(event: Event, caller: Caller, services: Services) -> Receipt:
     # Awaited, not run on a thread, so that slow pages cannot hold up an agent's lease.
-    receipt = await asyncio.wrap_future(services.log.append(event.model_copy(update={"authid": caller.name})))
+    receipt = await services.waits.result(services.log.append(replace(event, authid=caller.name)))
     refusal = receipt.refusal
     if receipt.duplicate and not await run_in_threadpool(_is_recorded, event, services):
         refusal = "a different event has this source and id; give each event an id of its own"
@@ -155,4 +155,4 @@ def _is_recorded(event: Event, services: Services) -> bool:
     """An agent that reuses an id must not be told that its step is on record when another event is."""
     stored = (change.event for change in services.log.queries.timeline(event.subject))
     first = next((other for other in stored if (other.source, other.id) == (event.source, event.id)), None)
-    return first is not None and first.type == event.type and first.data.model_dump() == event.data.model_dump()
+    return first is not None and (first.type, first.data.spelled_out()) == (event.type, event.data.spelled_out())

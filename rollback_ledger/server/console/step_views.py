@@ -58,4 +58,4 @@ def step_view(services: Services, history: History, step: StepState) -> StepView
 
 def with_plain_arguments(step: StepState) -> StepState:
     args = arguments_in_words(step.intent.action, step.reversibility, step.intent.args)
-    return replace(step, intent=step.intent.model_copy(update={"args": args}))
+    return replace(step, intent=replace(step.intent, args=args))

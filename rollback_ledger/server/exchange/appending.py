@@ -1,7 +1,5 @@
 """Appends a thin client's events, in their order, as far as its token allows."""
 
-from concurrent.futures import Future
-
 from msgspec import Raw
 
 from rollback_ledger.server.access import Caller
@@ -11,6 +9,7 @@ from rollback_ledger.server.services import SOURCE, Services
 from rollback_processors import relays, resources
 from rollback_processors.core.run import decide
 from rollback_producers.errors import AccessDenied
+from rollback_producers.pending import Pending
 from rollback_producers.ports import Receipt
 from rollback_schemas.bulk import SUBJECT_PREFIX
 from rollback_schemas.envelope import SCHEMA_VERSION, Event, decode_for_appending
@@ -67,9 +66,9 @@ async def append_all(events: list[Event | Refused], caller: Caller, services: Se
     sent = [_append(each, caller, services) if isinstance(each, Event) else each for each in checked]
     # The last first, since the others are then done too.
     for outcome in reversed(sent):
-        if isinstance(outcome, Future) and not outcome.done():
+        if isinstance(outcome, Pending) and not outcome.done():
             await services.waits.result(outcome)
-    outcomes = [outcome.result() if isinstance(outcome, Future) else outcome for outcome in sent]
+    outcomes = [outcome.result() if isinstance(outcome, Pending) else outcome for outcome in sent]
     return [
         _as_told(event, outcome, caller, services) if isinstance(event, Event) else outcome
         for event, outcome in zip(events, outcomes, strict=True)
@@ -84,7 +83,7 @@ def _as_told(event: Event, outcome: Receipt | Refused, caller: Caller, services:
     )
 
 
-def _append(event: Event, caller: Caller, services: Services) -> Future[Receipt] | Receipt | Refused:
+def _append(event: Event, caller: Caller, services: Services) -> Pending[Receipt] | Receipt | Refused:
     if _is_anothers_id(event, caller, services):
         return _ALREADY_USED
     if isinstance(event.data, BulkListed | BulkRequested) and (

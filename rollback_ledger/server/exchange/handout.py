@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from time import monotonic
 
 from rollback_processors.transports.local import LocalLog
-from rollback_producers.threads import Mailbox
+from rollback_producers.pending import Mailbox
 from rollback_producers.waiting import Waits
 from rollback_schemas.commands import Command
 from rollback_schemas.errors import LedgerError

@@ -7,8 +7,8 @@ from rollback_ledger.server.tokens import Role
 from rollback_producers.errors import AccessDenied
 from rollback_schemas import bulk, events
 from rollback_schemas import questions as q
-from rollback_schemas.base import Payload
 from rollback_schemas.exchange import Hello, NextCommands
+from rollback_schemas.records import Payload
 from rollback_schemas.searches import BuildSearchIndex, FindCaseKeys, FindRuns
 from rollback_schemas.subscriptions import HoldSubscription, NextChanges, ReleaseSubscription
 from rollback_schemas.vocabulary import CommandKind

@@ -2,29 +2,35 @@
 
 from typing import Annotated, Any
 
+from msgspec import Meta, field
 from pydantic import Field
 
 from rollback_schemas import handles
 from rollback_schemas.base import (
     AttemptNumber,
-    Model,
     Name,
-    Payload,
     PositiveSeconds,
     Seconds,
     StepNumber,
     Text,
     Time,
+    about,
+    bounds,
     one_of,
+    plausible,
 )
-from rollback_schemas.labels import Labels
+from rollback_schemas.labels import Labels, check_labels
+from rollback_schemas.records import Payload, Record
 from rollback_schemas.vocabulary import DIFFERENCE, UNKNOWN, Doubt, Method, Reversibility, Seen, StepStatus
 
-HandleText = Annotated[str, Field(pattern=handles.PATTERN, max_length=handles.LONGEST)]
+# To Python's `re`, which msgspec uses, `$` also matches before a last line break.
+HandleText = Annotated[
+    str, Meta(pattern=rf"{handles.PATTERN}\Z"), Field(pattern=handles.PATTERN), *bounds(max_length=handles.LONGEST)
+]
 
 
 class Owned(Payload):
-    owner: Name = Field(description="A random token that the agent chose when it started or resumed the run.")
+    owner: Annotated[Name, about("A random token that the agent chose when it started or resumed the run.")]
 
 
 class RunStarted(Owned):
@@ -32,13 +38,17 @@ class RunStarted(Owned):
 
     TYPE = "rollback.run.started"
     app: Name
-    lease: PositiveSeconds = Field(default=30, description="The run fails after this much silence from its owner.")
+    lease: Annotated[PositiveSeconds, about("The run fails after this much silence from its owner.")] = 30.0
     timeout: PositiveSeconds | None = None
-    parent: HandleText | None = Field(default=None, description="The handle of the run that it joins as a child.")
-    labels: Labels | None = Field(default=None, description="To find it by. A child has its parent's too.")
-    open_ended: bool | None = Field(
-        default=None, description="Neither silence nor a pause fails it, and any agent may take it over by resuming it."
-    )
+    parent: Annotated[HandleText | None, about("The handle of the run that it joins as a child.")] = None
+    labels: Annotated[Labels | None, about("To find it by. A child has its parent's too.")] = None
+    open_ended: Annotated[
+        bool | None, about("Neither silence nor a pause fails it, and any agent may take it over by resuming it.")
+    ] = None
+
+    def __post_init__(self) -> None:
+        if self.labels:
+            check_labels(self.labels)
 
 
 class RunRenewed(Owned):
@@ -52,14 +62,17 @@ class RunPaused(Owned):
 
     TYPE = "rollback.run.paused"
     until: Time
-    key: Name | None = Field(default=None, description="Lets an agent framework's next invocation find the run.")
+    key: Annotated[Name | None, about("Lets an agent framework's next invocation find the run.")] = None
+
+    def __post_init__(self) -> None:
+        plausible(self.until)
 
 
 class RunResumed(Owned):
     """A new owner took up a paused run."""
 
     TYPE = "rollback.run.resumed"
-    lease: PositiveSeconds = 30
+    lease: PositiveSeconds = 30.0
 
 
 class RunCompleted(Owned):
@@ -75,61 +88,68 @@ class RunFailed(Owned):
     error: Text = ""
 
 
-class Terms(Model):
+class Terms(Record):
     """The timing that an action declared, in seconds."""
 
-    settle: Seconds = 5
-    confirm_within: PositiveSeconds = 600
-    watch_for: Seconds = 0
+    settle: Seconds = 5.0
+    confirm_within: PositiveSeconds = 600.0
+    watch_for: Seconds = 0.0
     poll_every: PositiveSeconds | None = None
-    attempts: int = Field(default=5, ge=1, le=1000)
-    timeout: PositiveSeconds = 30
-    respond_within: PositiveSeconds = 86_400
+    attempts: Annotated[int, *bounds(ge=1, le=1000)] = 5
+    timeout: PositiveSeconds = 30.0
+    respond_within: PositiveSeconds = 86_400.0
 
 
 class Intent(Owned):
     """Everything that a rollback needs to know about a step, fixed before it happens."""
 
     step: StepNumber
-    attempt: AttemptNumber | None = Field(default=None, description="The innermost attempt that it belongs to.")
+    attempt: Annotated[AttemptNumber | None, about("The innermost attempt that it belongs to.")] = None
     action: Name
-    reversibility: str = one_of(Reversibility)
-    method: str | None = one_of([*Method, DIFFERENCE], "Defaults to undo, probe or none, by class.", default=None)
-    args: dict[str, Any] = Field(default_factory=dict)
-    withheld: tuple[str, ...] = Field(default=(), description="Arguments that hold a secret, which was left out.")
-    types: dict[str, Any] | None = Field(
-        default=None, description="For Python workers: what JSON lost of each argument. If set, snapshots keep theirs."
+    reversibility: Annotated[str, one_of(Reversibility)]
+    method: Annotated[str | None, one_of([*Method, DIFFERENCE, None], "Defaults to undo, probe or none, by class.")] = (
+        None
     )
-    terms: Terms = Field(default_factory=Terms)
+    args: dict[str, Any] = field(default_factory=dict)
+    withheld: Annotated[tuple[str, ...], about("Arguments that hold a secret, which was left out.")] = ()
+    types: Annotated[
+        dict[str, Any] | None,
+        about("For Python workers: what JSON lost of each argument. If set, snapshots keep theirs."),
+    ] = None
+    terms: Terms = field(default_factory=Terms)
     next_steps: tuple[Text, ...] = ()
     idempotency_key: Name | None = None
-    site: Name | None = Field(default=None, description="Where a file-state step's files live.")
-    kept_at: Name | None = Field(default=None, description="The site that keeps values too large for this event.")
-    folder: str | None = Field(default=None, description="A file-state action's working folder, percent-encoded.")
-    relative_paths: tuple[str, ...] | None = Field(default=None, description="Arguments that named something there.")
+    site: Annotated[Name | None, about("Where a file-state step's files live.")] = None
+    kept_at: Annotated[Name | None, about("The site that keeps values too large for this event.")] = None
+    folder: Annotated[str | None, about("A file-state action's working folder, percent-encoded.")] = None
+    relative_paths: Annotated[tuple[str, ...] | None, about("Arguments that named something there.")] = None
     resource: Text | None = None
-    turn: int = Field(default=0, ge=0, lt=2**62, description="One more than that of any earlier step on the resource.")
-    prior: str | None = one_of([*Seen, UNKNOWN], "What a read showed before the action, if one was due.", default=None)
+    turn: Annotated[int, *bounds(ge=0, lt=2**62), about("One more than that of any earlier step on the resource.")] = 0
+    prior: Annotated[
+        str | None, one_of([*Seen, UNKNOWN, None], "What a read showed before the action, if one was due.")
+    ] = None
     prior_error: Text | None = None
-    prior_checked: bool = Field(default=False, description="That read was held against the ledger's own recent writes.")
-    prior_doubt: str | None = one_of(Doubt, "It will do for an undo, but cannot show a no-op.", default=None)
-    prior_relies_on: tuple[StepNumber, ...] | None = Field(
-        default=None, description="That read will do for an undo only if these earlier steps are undone too."
+    prior_checked: Annotated[bool, about("That read was held against the ledger's own recent writes.")] = False
+    prior_doubt: Annotated[str | None, one_of([*Doubt, None], "It will do for an undo, but cannot show a no-op.")] = (
+        None
     )
-    before: Any = Field(default=None, description="The snapshot taken before the action.")
-    looked_up_by: tuple[str, ...] = Field(default=(), description="With no `expect`, the arguments that it went by.")
-    expected: tuple[Any, ...] = Field(default=(), description="Snapshots that would mean the action is applied.")
-    ignore: tuple[Name, ...] = Field(default=(), description="Fields that comparisons of snapshots leave out.")
-    independent: bool = Field(default=False, description="Its undo depends on no step but those on its resource.")
-    secrets: bool | None = Field(default=None, description="The run has met a secret. By default, if any is withheld.")
-    call_id: Name | None = Field(default=None, description="The agent framework's id for this tool call.")
-    model_turn: Name | None = Field(default=None, description="The model's answer within which that id is unique.")
-    conversation: Name | None = Field(default=None, description="The model's conversation that it was made in.")
+    prior_relies_on: Annotated[
+        tuple[StepNumber, ...] | None,
+        about("That read will do for an undo only if these earlier steps are undone too."),
+    ] = None
+    before: Annotated[Any, about("The snapshot taken before the action.")] = None
+    looked_up_by: Annotated[tuple[str, ...], about("With no `expect`, the arguments that it went by.")] = ()
+    expected: Annotated[tuple[Any, ...], about("Snapshots that would mean the action is applied.")] = ()
+    ignore: Annotated[tuple[Name, ...], about("Fields that comparisons of snapshots leave out.")] = ()
+    independent: Annotated[bool, about("Its undo depends on no step but those on its resource.")] = False
+    secrets: Annotated[bool | None, about("The run has met a secret. By default, if any is withheld.")] = None
+    call_id: Annotated[Name | None, about("The agent framework's id for this tool call.")] = None
+    model_turn: Annotated[Name | None, about("The model's answer within which that id is unique.")] = None
+    conversation: Annotated[Name | None, about("The model's conversation that it was made in.")] = None
     untagged: bool = False
-    conditional: bool = Field(
-        default=False,
-        description="The agent reads back, and acts only if this event counted. It then cannot join a rollback.",
-    )
+    conditional: Annotated[
+        bool, about("The agent reads back, and acts only if this event counted. It then cannot join a rollback.")
+    ] = False
 
 
 class StepDeferred(Intent):
@@ -149,20 +169,22 @@ class StepFinished(Owned):
 
     TYPE = "rollback.step.finished"
     step: StepNumber
-    outcome: str = one_of([StepStatus.APPLIED, StepStatus.IN_DOUBT, StepStatus.NOT_APPLIED])
+    outcome: Annotated[str, one_of([StepStatus.APPLIED, StepStatus.IN_DOUBT, StepStatus.NOT_APPLIED])]
     result: Any = None
-    result_types: Any = Field(default=None, description="For Python workers: what JSON lost of the result.")
-    result_masked: bool = Field(default=False, description="The result held a secret, which was left out.")
-    result_omitted: bool = Field(default=False, description="The result could not be recorded.")
+    result_types: Annotated[Any, about("For Python workers: what JSON lost of the result.")] = None
+    result_masked: Annotated[bool, about("The result held a secret, which was left out.")] = False
+    result_omitted: Annotated[bool, about("The result could not be recorded.")] = False
     error: Text | None = None
-    next_steps: tuple[Text, ...] | None = Field(default=None, description="Rendered again, now with the result.")
-    expected: tuple[Any, ...] = Field(default=(), description="The snapshot taken after an action with no `expect`.")
-    seen: str | None = one_of([Seen.APPLIED, Seen.REVERSED], "What a read after the action showed.", default=None)
-    changed_nothing: bool | None = Field(default=None, description="It captures its changes, and there were none.")
-    provisional: bool = Field(default=False, description="That read may have shown an earlier step's write.")
-    unfinished: bool | None = Field(default=None, description="Its work may be going on still, as `error` explains.")
-    kept_at: Name | None = Field(default=None, description="The site that keeps a snapshot too large for this event.")
-    left_folder: bool | None = Field(default=None, description="The action changed the working folder.")
+    next_steps: Annotated[tuple[Text, ...] | None, about("Rendered again, now with the result.")] = None
+    expected: Annotated[tuple[Any, ...], about("The snapshot taken after an action with no `expect`.")] = ()
+    seen: Annotated[str | None, one_of([Seen.APPLIED, Seen.REVERSED, None], "What a read after the action showed.")] = (
+        None
+    )
+    changed_nothing: Annotated[bool | None, about("It captures its changes, and there were none.")] = None
+    provisional: Annotated[bool, about("That read may have shown an earlier step's write.")] = False
+    unfinished: Annotated[bool | None, about("Its work may be going on still, as `error` explains.")] = None
+    kept_at: Annotated[Name | None, about("The site that keeps a snapshot too large for this event.")] = None
+    left_folder: Annotated[bool | None, about("The action changed the working folder.")] = None
 
 
 class ResourceReused(Payload):

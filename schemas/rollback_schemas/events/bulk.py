@@ -1,9 +1,10 @@
 """The record of a bulk rollback. It has a subject of its own, which is no run's."""
 
-from pydantic import Field
+from typing import Annotated
 
-from rollback_schemas.base import Name, Payload, Text
+from rollback_schemas.base import Name, Text, about, bounds
 from rollback_schemas.limits import MAX_RUNS_IN_BULK
+from rollback_schemas.records import Payload
 
 RUNS_PER_LIST = 100
 
@@ -13,7 +14,7 @@ class BulkListed(Payload):
 
     TYPE = "rollback.bulk.listed"
     by: Name
-    runs: tuple[Name, ...] = Field(min_length=1, max_length=RUNS_PER_LIST)
+    runs: Annotated[tuple[Name, ...], *bounds(min_length=1, max_length=RUNS_PER_LIST)]
 
 
 class BulkRequested(Payload):
@@ -22,12 +23,12 @@ class BulkRequested(Payload):
     TYPE = "rollback.bulk.requested"
     by: Name
     reason: Text = ""
-    filter: Text = Field(default="", description="How the runs were chosen, in words.")
-    runs: int = Field(ge=1, le=MAX_RUNS_IN_BULK, description="How many were listed.")
+    filter: Annotated[Text, about("How the runs were chosen, in words.")] = ""
+    runs: Annotated[int, *bounds(ge=1, le=MAX_RUNS_IN_BULK), about("How many were listed.")]
 
 
 class BulkAdvanced(Payload):
     """The request is relayed to the runs of one more list."""
 
     TYPE = "rollback.bulk.advanced"
-    lists: int = Field(ge=1, description="How many have now had it.")
+    lists: Annotated[int, *bounds(ge=1), about("How many have now had it.")]

@@ -4,10 +4,11 @@ Each names in `causationid` the run's latest event when it was decided, and coun
 directly. So a decision that lost a race, or came from a replaced processor, changes nothing.
 """
 
-from pydantic import Field
+from typing import Annotated
 
-from rollback_schemas.base import Payload, PositiveSeconds, StepNumber, Text, one_of
+from rollback_schemas.base import PositiveSeconds, StepNumber, Text, about, one_of
 from rollback_schemas.events.people import CaseNumber
+from rollback_schemas.records import Payload
 from rollback_schemas.vocabulary import CaseReason, CommandKind, Purpose, StepStatus
 
 
@@ -15,9 +16,9 @@ class RunExpired(Payload):
     """The run failed because a deadline passed."""
 
     TYPE = "rollback.run.expired"
-    deadline: str = one_of(
-        ["lease", "timeout", "pause", "parent"], "With `parent`, a child stops waiting for its turn."
-    )
+    deadline: Annotated[
+        str, one_of(["lease", "timeout", "pause", "parent"], "With `parent`, a child stops waiting for its turn.")
+    ]
 
 
 class StepAbandoned(Payload):
@@ -25,7 +26,7 @@ class StepAbandoned(Payload):
 
     TYPE = "rollback.step.abandoned"
     step: StepNumber
-    silent: bool = Field(default=False, description="The agent's lease had lapsed: it died, froze or was cut off.")
+    silent: Annotated[bool, about("The agent's lease had lapsed: it died, froze or was cut off.")] = False
 
 
 class CommandIssued(Payload):
@@ -33,12 +34,12 @@ class CommandIssued(Payload):
 
     TYPE = "rollback.command.issued"
     step: StepNumber
-    kind: str = one_of(CommandKind)
-    purpose: str = one_of(Purpose, default=Purpose.ROLLBACK)
-    within: PositiveSeconds = Field(description="Seconds allowed for a claim, or for a probe's answer.")
-    closing: bool = Field(default=False, description="The current series of equal reads began `settle` ago or more.")
-    ripe: bool = Field(default=False, description="The last call, or else the action, has had its time to show.")
-    final: bool = Field(default=False, description="The time for confirming, or for watching, is up.")
+    kind: Annotated[str, one_of(CommandKind)]
+    purpose: Annotated[str, one_of(Purpose)] = Purpose.ROLLBACK
+    within: Annotated[PositiveSeconds, about("Seconds allowed for a claim, or for a probe's answer.")]
+    closing: Annotated[bool, about("The current series of equal reads began `settle` ago or more.")] = False
+    ripe: Annotated[bool, about("The last call, or else the action, has had its time to show.")] = False
+    final: Annotated[bool, about("The time for confirming, or for watching, is up.")] = False
 
 
 class CommandExpired(Payload):
@@ -54,12 +55,12 @@ class Verdict(Payload):
 
     TYPE = "rollback.verdict"
     step: StepNumber
-    status: str = one_of([StepStatus.REVERSED, StepStatus.UNCHANGED, StepStatus.NEEDS_HUMAN])
-    reason: str | None = one_of(CaseReason, default=None)
+    status: Annotated[str, one_of([StepStatus.REVERSED, StepStatus.UNCHANGED, StepStatus.NEEDS_HUMAN])]
+    reason: Annotated[str | None, one_of([*CaseReason, None])] = None
     detail: Text = ""
-    continues_case: bool | None = Field(
-        default=None, description="A retry has failed, and the case keeps its claim and its due time."
-    )
+    continues_case: Annotated[
+        bool | None, about("A retry has failed, and the case keeps its claim and its due time.")
+    ] = None
 
 
 class StepUnblocked(Payload):

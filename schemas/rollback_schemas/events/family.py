@@ -4,10 +4,11 @@ Each run is folded alone, and may lie on a partition of its own. So what one run
 own log, which the ledger then relays into the other's.
 """
 
-from pydantic import Field
+from typing import Annotated
 
-from rollback_schemas.base import AttemptNumber, Name, Payload, one_of
+from rollback_schemas.base import AttemptNumber, Name, about, bounds, one_of
 from rollback_schemas.events.agents import HandleText, Owned
+from rollback_schemas.records import Payload
 from rollback_schemas.vocabulary import RunStatus
 
 
@@ -18,7 +19,7 @@ class ChildJoined(Payload):
     handle: HandleText
     child: Name
     app: Name
-    placed: bool = Field(default=False, description="The handle was taken at the very place where the child began.")
+    placed: Annotated[bool, about("The handle was taken at the very place where the child began.")] = False
 
 
 class RunNested(Owned):
@@ -34,7 +35,7 @@ class ChildRecalled(Payload):
 
     TYPE = "rollback.child.recalled"
     child: Name
-    undo: bool = Field(description="Its turn has come.")
+    undo: Annotated[bool, about("Its turn has come.")]
 
 
 class ChildGivenUp(Payload):
@@ -45,9 +46,9 @@ class ChildGivenUp(Payload):
 
 
 class Standing(Payload):
-    status: str = one_of(RunStatus)
-    failed: bool = Field(description="The status is that of the whole run's rollback, and not of a part's.")
-    revision: int = Field(ge=1, lt=2**62)
+    status: Annotated[str, one_of(RunStatus)]
+    failed: Annotated[bool, about("The status is that of the whole run's rollback, and not of a part's.")]
+    revision: Annotated[int, *bounds(ge=1, lt=2**62)]
 
 
 class ParentNotified(Standing):
@@ -71,4 +72,4 @@ class ChildReported(Standing):
     handle: HandleText
     child: Name
     app: Name
-    has_acted: bool = Field(description="It has steps or children, so it is the parent's even if it never joined.")
+    has_acted: Annotated[bool, about("It has steps or children, so it is the parent's even if it never joined.")]

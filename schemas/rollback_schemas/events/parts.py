@@ -1,11 +1,10 @@
 """Events that divide a run into parts, and undo one of them."""
 
-from typing import Self
+from typing import Annotated
 
-from pydantic import Field, model_validator
-
-from rollback_schemas.base import AttemptNumber, Name, Payload, Text
+from rollback_schemas.base import AttemptNumber, Name, Text, about
 from rollback_schemas.events.agents import Owned
+from rollback_schemas.records import Payload
 
 
 class AttemptStarted(Owned):
@@ -13,7 +12,7 @@ class AttemptStarted(Owned):
 
     TYPE = "rollback.attempt.started"
     attempt: AttemptNumber
-    within: AttemptNumber | None = Field(default=None, description="The attempt that encloses it.")
+    within: Annotated[AttemptNumber | None, about("The attempt that encloses it.")] = None
 
 
 class SavepointSet(Owned):
@@ -28,15 +27,13 @@ class RewindStarted(Owned):
     """The agent undoes a part of its run, which goes on."""
 
     TYPE = "rollback.rewind.started"
-    to: Name | None = Field(default=None, description="A savepoint. Without one, the whole attempt is undone.")
-    attempt: AttemptNumber | None = Field(default=None, description="Only what belongs to this attempt is undone.")
+    to: Annotated[Name | None, about("A savepoint. Without one, the whole attempt is undone.")] = None
+    attempt: Annotated[AttemptNumber | None, about("Only what belongs to this attempt is undone.")] = None
     error: Text = ""
 
-    @model_validator(mode="after")
-    def _names_a_part(self) -> Self:
+    def __post_init__(self) -> None:
         if self.to is None and self.attempt is None:
             raise ValueError("it needs `to`, `attempt` or both")
-        return self
 
 
 class RewindRequested(Payload):

@@ -2,13 +2,12 @@
 
 from typing import Annotated
 
-from pydantic import Field
-
-from rollback_schemas.base import Name, Payload, Text, one_of
+from rollback_schemas.base import Name, Text, about, bounds, one_of
 from rollback_schemas.limits import MAX_STEPS
+from rollback_schemas.records import Payload
 from rollback_schemas.vocabulary import WHOLE_RUN, CaseOutcome
 
-CaseNumber = Annotated[int, Field(ge=WHOLE_RUN, le=MAX_STEPS, description="0 is the case about the run's record.")]
+CaseNumber = Annotated[int, *bounds(ge=WHOLE_RUN, le=MAX_STEPS), about("0 is the case about the run's record.")]
 
 
 class RollbackRequested(Payload):
@@ -17,7 +16,7 @@ class RollbackRequested(Payload):
     TYPE = "rollback.run.rollback-requested"
     by: Name
     reason: Text = ""
-    bulk: Name | None = Field(default=None, description="The bulk rollback that this was relayed from.")
+    bulk: Annotated[Name | None, about("The bulk rollback that this was relayed from.")] = None
 
 
 class StepRequest(Payload):
@@ -32,7 +31,7 @@ class CheckRequested(StepRequest):
 
 
 class NotedRequest(StepRequest):
-    note: Text | None = Field(default=None, description="It becomes a comment on the case, if the act counts.")
+    note: Annotated[Text | None, about("It becomes a comment on the case, if the act counts.")] = None
 
 
 class CaseClaimed(NotedRequest):
@@ -59,7 +58,7 @@ class CaseResolved(StepRequest):
     """A person's answer, which closes the case."""
 
     TYPE = "rollback.case.resolved"
-    outcome: str = one_of([CaseOutcome.COMPENSATED, CaseOutcome.WAIVED])
+    outcome: Annotated[str, one_of([CaseOutcome.COMPENSATED, CaseOutcome.WAIVED])]
     note: Text
 
 
@@ -77,7 +76,7 @@ class CaseReopened(StepRequest):
 
 
 class ImportMarker(Payload):
-    events: int = Field(default=0, ge=0, description="How many events the run's imported history has.")
+    events: Annotated[int, *bounds(ge=0), about("How many events the run's imported history has.")] = 0
 
 
 class ImportStarted(ImportMarker):

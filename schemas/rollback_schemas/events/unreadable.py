@@ -1,11 +1,14 @@
 """The event that readers put in the place of a record which they cannot read."""
 
-from pydantic import Field
+from typing import Annotated
 
-from rollback_schemas.base import Model, Name, Payload, StepNumber, Text, Time
+from msgspec import field
+
+from rollback_schemas.base import Name, StepNumber, Text, Time, about, bounds
+from rollback_schemas.records import Payload, Record
 
 
-class Legible(Model):
+class Legible(Record):
     """What can still be made out of the record. Any of it may be missing."""
 
     type: Name | None = None
@@ -17,7 +20,7 @@ class Legible(Model):
     action: Name | None = None
     reversibility: Name | None = None
     resource: Text | None = None
-    turn: int = Field(default=0, ge=0, lt=2**62)
+    turn: Annotated[int, *bounds(ge=0, lt=2**62)] = 0
     conditional: bool = False
 
 
@@ -25,13 +28,13 @@ class EventUnreadable(Payload):
     """Stands in for a record that cannot be read, and carries its bytes. Only the ledger writes it."""
 
     TYPE = "rollback.event.unreadable"
-    origin: Text = Field(default="", description="Where the record is.")
+    origin: Annotated[Text, about("Where the record is.")] = ""
     reason: Text = ""
-    dead_letter: bool = Field(default=False, description="No reader ever took it in, and anyone may have sent it.")
-    cut_off: bool = Field(default=False, description="It ends in the middle of its JSON.")
-    legible: Legible = Field(default_factory=Legible)
-    size: int = Field(default=0, ge=0, description="Of the record, in bytes.")
-    content: str = Field(default="", description="Its first 360 KiB, in base64.")
+    dead_letter: Annotated[bool, about("No reader ever took it in, and anyone may have sent it.")] = False
+    cut_off: Annotated[bool, about("It ends in the middle of its JSON.")] = False
+    legible: Legible = field(default_factory=Legible)
+    size: Annotated[int, *bounds(ge=0), about("Of the record, in bytes.")] = 0
+    content: Annotated[str, about("Its first 360 KiB, in base64.")] = ""
 
     def may_be(self, *kinds: type[Payload]) -> bool:
         return self.legible.type in (None, *(kind.TYPE for kind in kinds))

@@ -1,30 +1,33 @@
 """Events that workers and pollers write."""
 
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import Field
-
-from rollback_schemas.base import Model, Name, Payload, PositiveSeconds, Seconds, StepNumber, Text, one_of
+from rollback_schemas.base import Name, PositiveSeconds, Seconds, StepNumber, Text, about, bounds, one_of
+from rollback_schemas.records import Payload, Record
 from rollback_schemas.vocabulary import UNKNOWN, Obstacle, Seen, UndoOutcome
 
 
-class Reading(Model):
+class Reading(Record):
     """What one probe saw."""
 
-    seen: str = one_of([*Seen, UNKNOWN])
+    seen: Annotated[str, one_of([*Seen, UNKNOWN])]
     detail: Text | None = None
     retry_after: Seconds | None = None
-    needs_result: bool | None = Field(
-        default=None, description="Of a step in doubt: false if the read could have found the change with no result."
-    )
-    value: tuple[Any, ...] | None = Field(
-        default=None, max_length=1, description="The snapshot that was read, if it is none of the recorded ones."
-    )
+    needs_result: Annotated[
+        bool | None, about("Of a step in doubt: false if the read could have found the change with no result.")
+    ] = None
+    value: Annotated[
+        Annotated[tuple[Any, ...], *bounds(max_length=1)] | None,
+        about("The snapshot that was read, if it is none of the recorded ones."),
+    ] = None
+
+
+CommandId = Annotated[Name, about("The id of the command that this answers.")]
 
 
 class Answer(Payload):
     step: StepNumber
-    command: Name = Field(description="The id of the command that this answers.")
+    command: CommandId
 
 
 class CommandClaimed(Answer):
@@ -32,33 +35,35 @@ class CommandClaimed(Answer):
 
     TYPE = "rollback.command.claimed"
     worker: Name
-    lease: PositiveSeconds = 30
-    witnessed: bool = Field(default=False, description="Its read showed the change, which it is about to reverse.")
+    lease: PositiveSeconds = 30.0
+    witnessed: Annotated[bool, about("Its read showed the change, which it is about to reverse.")] = False
 
 
 class UndoReported(Answer):
     """A worker's account of an undo command, with the reads that it made around the call."""
 
     TYPE = "rollback.undo.reported"
-    outcome: str = one_of(UndoOutcome)
+    outcome: Annotated[str, one_of(UndoOutcome)]
     error: Text | None = None
     retry_after: Seconds | None = None
     before: Reading | None = None
     after: Reading | None = None
-    needs_result: bool | None = Field(default=None, description="The undo went by a result that the step lacks.")
-    in_outage: bool = Field(default=False, description="The action's undos are failing in numbers: no attempt is used.")
-    last_turn: int | None = Field(default=None, ge=0, description="The newest turn on the resource at the time.")
+    needs_result: Annotated[bool | None, about("The undo went by a result that the step lacks.")] = None
+    in_outage: Annotated[bool, about("The action's undos are failing in numbers: no attempt is used.")] = False
+    last_turn: Annotated[int | None, *bounds(ge=0), about("The newest turn on the resource at the time.")] = None
 
 
-class Confirmation(Answer, Reading):
+class Confirmation(Reading, Payload):
     """A poller's answer to one probe command, from a read made after it received that command."""
 
     TYPE = "rollback.confirmation"
-    obstacle: str | None = one_of(Obstacle, "From workers: why no read speaks of the step.", default=None)
-    looked: bool = Field(default=False, description="From workers: no other step on the resource explains the read.")
-    after_undo_of: Text | None = Field(
-        default=None, description="From workers: an older step whose undo may have left what looks like this change."
-    )
+    step: StepNumber
+    command: CommandId
+    obstacle: Annotated[str | None, one_of([*Obstacle, None], "From workers: why no read speaks of the step.")] = None
+    looked: Annotated[bool, about("From workers: no other step on the resource explains the read.")] = False
+    after_undo_of: Annotated[
+        Text | None, about("From workers: an older step whose undo may have left what looks like this change.")
+    ] = None
 
 
 class UndoResumed(Payload):

@@ -5,7 +5,7 @@ import pytest
 from rollback_processors.core import RunState, evolve
 from rollback_processors.core.run.state import NEVER
 from rollback_schemas import events
-from rollback_schemas.base import Payload
+from rollback_schemas.records import Payload
 from tests.support.story import EXTERNAL, FILE, SHIPMENT, Story, failed_with
 
 

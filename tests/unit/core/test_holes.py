@@ -7,8 +7,10 @@ from rollback_processors.core import RunState, evolve
 from rollback_processors.timeline import timeline_of
 from rollback_processors.views import report_of
 from rollback_schemas import events
+from rollback_schemas.base import utc
 from rollback_schemas.envelope import encode
 from rollback_schemas.errors import InvalidInput
+from rollback_schemas.records import replace
 from rollback_schemas.setting_aside import examine, read_row, stand_in
 from tests.support.damage import DAMAGE
 from tests.support.story import EXTERNAL, FILE, SHIPMENT, Story, failed_with
@@ -19,7 +21,7 @@ each_damage = pytest.mark.parametrize("damage", DAMAGE.values(), ids=DAMAGE)
 def rolled_back():
     story = Story()
     story.step(FILE, resource="notes", turn=1)
-    story.when(events.RunPaused(owner="agent", until="2040-01-01T00:00:00Z"))
+    story.when(events.RunPaused(owner="agent", until=utc(2.2e9)))
     story.when(events.RunResumed(owner="agent"))
     story.step(EXTERNAL)
     story.when(events.RunCompleted(owner="agent"))
@@ -102,7 +104,7 @@ def test_so_does_a_lost_result_that_came_after_it(damage):
 @pytest.mark.parametrize("kind", [events.RunPaused, events.RunResumed])
 def test_the_next_owners_steps_count_after_a_lost_handover(damage, kind):
     story = Story()
-    story.when(events.RunPaused(owner="agent", until="2040-01-01T00:00:00Z"))
+    story.when(events.RunPaused(owner="agent", until=utc(2.2e9)))
     story.when(events.RunResumed(owner="next"))
     story.when(intent(1, owner="next", conditional=True))
     assert damaged(story, last(story, kind), damage).statuses() == ["needs_human", "started"]
@@ -212,5 +214,5 @@ def test_only_a_decision_of_format_1_may_pass_over_a_dead_letter(version, status
     story.fold(story.event(events.UndoReported(step=1, command=story.command(1), outcome="returned")))
     (verdict,) = story.plan().decisions
     dead_letter(story, intent(2))
-    story.fold(verdict.model_copy(update={"schemaversion": version}))
+    story.fold(replace(verdict, schemaversion=version))
     assert story.state.steps[1].status == status

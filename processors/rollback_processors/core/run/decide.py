@@ -20,8 +20,8 @@ from rollback_processors.core.run.undoing import (
     verdict_from_record,
 )
 from rollback_schemas import events
-from rollback_schemas.base import Payload
 from rollback_schemas.envelope import Event, wrap
+from rollback_schemas.records import Payload
 from rollback_schemas.vocabulary import CaseReason, CommandKind, Method, Purpose, RunStatus
 
 SOURCE = "rollback-ledger/processor"

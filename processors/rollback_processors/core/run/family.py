@@ -4,9 +4,9 @@ from msgspec import Struct
 
 from rollback_processors.core.maps import EMPTY, Map
 from rollback_processors.core.run.parts import Mark
-from rollback_processors.core.run.phases import replace
 from rollback_schemas.events import ParentNotified
 from rollback_schemas.handles import Handle
+from rollback_schemas.records import replace
 from rollback_schemas.vocabulary import RunStatus
 
 

@@ -143,7 +143,7 @@ def _noted(
     if step.case is None or request.note is None:
         return step
     comment = events.CaseCommented(step=request.step, by=request.by, note=request.note)
-    comments = (*step.case.comments, event.model_copy(update={"data": comment}))
+    comments = (*step.case.comments, replace(event, data=comment))
     return replace(step, case=replace(step.case, comments=comments[-COMMENTS_KEPT:]))
 
 

@@ -98,7 +98,7 @@ def _no_longer_waiting(round: Round) -> Round:
 
 
 def _answered(
-    run: RunState, answer: Answer, kind: CommandKind, look_for: Purpose | None = None
+    run: RunState, answer: Answer | events.Confirmation, kind: CommandKind, look_for: Purpose | None = None
 ) -> tuple[StepState, OpenCommand]:
     step = run.step(answer.step)
     if (command := step.command) is not None and command.id == answer.command:

@@ -9,11 +9,11 @@ from rollback_processors.core.run.fold_runs import fail
 from rollback_processors.core.run.fold_steps import RANKS_BETWEEN_NUMBERS, new_step
 from rollback_processors.core.run.state import NEVER, Agent, Hole, RunState, StepState, replace
 from rollback_schemas import events
-from rollback_schemas.base import Payload
 from rollback_schemas.envelope import Event
 from rollback_schemas.events.agents import Owned
 from rollback_schemas.events.unreadable import Legible
 from rollback_schemas.limits import clip
+from rollback_schemas.records import Payload
 from rollback_schemas.vocabulary import WHOLE_RUN, CaseReason, Method, Purpose, Reversibility, RunStatus, StepStatus
 
 _UNKNOWN = "(unknown)"
@@ -163,7 +163,7 @@ def with_own_case(
         return run.with_step(fold_cases.revise(step, detail=clip(f"{step.case.detail} {detail}" if adds else detail)))
     if step is None:
         step = _without_intent(run, WHOLE_RUN, Legible(action="(the run's record)"), event, next_steps)
-        finish = events.StepFinished.model_construct(owner="", step=WHOLE_RUN, outcome=StepStatus.APPLIED)
+        finish = events.StepFinished(owner="", step=WHOLE_RUN, outcome=StepStatus.APPLIED)
         step = replace(step, finish=finish)
     time = max(event.time.timestamp(), run.agent.started_at)
     return fold_cases.opened(run, step, CaseReason.UNREADABLE, clip(detail), time)
@@ -173,7 +173,7 @@ def _without_intent(
     run: RunState, number: int, legible: Legible, event: Event, next_steps: tuple[str, ...] = ()
 ) -> StepState:
     """No handler is ever called for such a step. It keeps its place on its resource, if that is legible."""
-    intent = events.StepStarted.model_construct(
+    intent = events.StepStarted(
         owner=run.agent.owner,
         step=number,
         action=legible.action or _UNKNOWN,

@@ -7,16 +7,9 @@ An answer from a worker can also lead to `WaitingForTurn` or `Held`, and back. T
 the step has an open undo command.
 """
 
-from typing import TYPE_CHECKING
-
 from msgspec import Struct
 
 from rollback_schemas.vocabulary import CaseReason, Seen
-
-if TYPE_CHECKING:
-    from dataclasses import replace as replace  # The same call, and mypy checks its keywords.
-else:
-    from msgspec.structs import replace as replace
 
 NEVER = float("inf")
 

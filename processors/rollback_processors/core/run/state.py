@@ -19,9 +19,9 @@ from rollback_processors.core.run.family import NO_FAMILY, Family
 from rollback_processors.core.run.parts import NO_PARTS, Mark, Parts
 from rollback_processors.core.run.phases import NEVER as NEVER
 from rollback_processors.core.run.phases import Round, Watch
-from rollback_processors.core.run.phases import replace as replace
 from rollback_schemas.envelope import Event
 from rollback_schemas.events import CommandIssued, EventUnreadable, Intent, StepFinished, Terms
+from rollback_schemas.records import replace as replace
 from rollback_schemas.vocabulary import (
     CaseOutcome,
     CaseReason,

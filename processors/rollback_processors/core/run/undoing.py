@@ -14,9 +14,9 @@ from rollback_processors.core.run.phases import (
     WaitingForTurn,
 )
 from rollback_processors.core.run.state import AWAITING_VERDICT, NEVER, RunState, StepState
-from rollback_schemas.base import Payload
 from rollback_schemas.events import CommandIssued, Verdict
 from rollback_schemas.limits import clip
+from rollback_schemas.records import Payload
 from rollback_schemas.vocabulary import CaseReason, CommandKind, Method, Purpose, Seen, StepStatus
 
 Next = Payload | float

@@ -4,8 +4,6 @@ import random
 import threading
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future, InvalidStateError
-from contextlib import suppress
 from dataclasses import dataclass, field
 from time import monotonic
 from typing import Any
@@ -17,6 +15,7 @@ from rollback_processors.transports.http.requester import Requester, TryAgain
 from rollback_processors.transports.http.retrying import Health, Timeouts
 from rollback_processors.transports.http.server import Server
 from rollback_producers.errors import FAULTS, LedgerUnavailable
+from rollback_producers.pending import Pending
 from rollback_producers.threads import HandlerThreads
 from rollback_schemas.errors import LedgerError
 from rollback_schemas.exchange import MAX_REQUEST_BYTES, Outcome, Request
@@ -39,7 +38,7 @@ class Call:
     """For how long it is repeated while its requests fail."""
     waits_for: float = 0.0
     """How long the server may hold it."""
-    outcome: Future[Any] = field(default_factory=Future)
+    outcome: Pending[Any] = field(default_factory=Pending)
     unanswered_since: float = field(default_factory=monotonic)
 
 
@@ -70,7 +69,7 @@ class Lane:
         """A sender is about to take from the queue."""
         self._closed = threading.Event()
 
-    def send(self, call: Call) -> Future[Any]:
+    def send(self, call: Call) -> Pending[Any]:
         """Never blocks."""
         with self._lock:
             if self._closed.is_set():
@@ -191,11 +190,10 @@ class Lane:
 
 
 def _settle(call: Call, outcome: object) -> None:
-    with suppress(InvalidStateError):  # Its caller has stopped waiting, or its time ran out.
-        if isinstance(outcome, Exception):
-            call.outcome.set_exception(outcome)
-        else:
-            call.outcome.set_result(outcome)
+    if isinstance(outcome, Exception):
+        call.outcome.set_exception(outcome)
+    else:
+        call.outcome.set_result(outcome)
 
 
 def _fail(calls: list[Call], error: Exception) -> None:

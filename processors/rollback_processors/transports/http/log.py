@@ -1,6 +1,5 @@
 """The port, over a server's exchange route."""
 
-from concurrent.futures import Future
 from functools import partial
 from math import inf
 from time import monotonic
@@ -16,6 +15,7 @@ from rollback_processors.transports.http.retrying import Health
 from rollback_processors.transports.http.server import Server
 from rollback_processors.transports.http.taking import Taking
 from rollback_producers.clock import Clock
+from rollback_producers.pending import Pending
 from rollback_producers.ports import Log, Receipt, Taker
 from rollback_producers.threads import HandlerThreads
 from rollback_producers.waiting import Blocking, Waits, complete
@@ -25,6 +25,7 @@ from rollback_schemas.events import CommandClaimed, RunRenewed
 from rollback_schemas.exchange import LONGEST_WAIT, Hello, answer_format
 from rollback_schemas.limits import MAX_EVENT_BYTES
 from rollback_schemas.questions import Answer, Question, Stalled, StalledSteps, Waiting
+from rollback_schemas.records import replace
 from rollback_schemas.reports import Report
 
 _RECEIPT = Decoder(Receipt)
@@ -59,12 +60,11 @@ class HttpLog(Log):
         self.user, self.needs_a_processor = greeting
         health.is_reported = True
 
-    def append(self, event: Event) -> Future[Receipt]:
+    def append(self, event: Event) -> Pending[Receipt]:
         body = encode(event)
         if len(body) > MAX_EVENT_BYTES - _ROOM_FOR_A_NAME:
-            encode(event.model_copy(update={"authid": self.user or " " * 200}))  # The server adds that.
+            encode(replace(event, authid=self.user or " " * 200))  # The server adds that.
         call = Call(lambda: body, _RECEIPT.decode, self._timeout)
-        call.outcome.set_running_or_notify_cancel()
         if self._news is not None:
             self._news.note_sent(event, call.outcome)
         return (self._leases if isinstance(event.data, RunRenewed | CommandClaimed) else self._events).send(call)
@@ -77,7 +77,7 @@ class HttpLog(Log):
             try:
                 answer = await waits.result(lane.send(call))
             finally:
-                call.outcome.cancel()
+                call.outcome.set_result(None)  # If nobody waits any more, it is not asked again.
         if self._news is not None and isinstance(answer, Report):
             self._news.note_answer(question, answer)
         return answer  # type: ignore[no-any-return]

@@ -4,11 +4,11 @@ import logging
 import threading
 from collections import Counter, OrderedDict
 from collections.abc import Callable
-from concurrent.futures import Future
 from functools import partial
 from time import monotonic
 
 from rollback_producers.errors import AccessDenied
+from rollback_producers.pending import Pending
 from rollback_producers.ports import Receipt, Taker
 from rollback_schemas.commands import Command
 from rollback_schemas.envelope import Event
@@ -27,7 +27,7 @@ _SECONDS_TO_STOP = 1.0
 
 class Taking:
     def __init__(
-        self, taker: Taker, poll: Callable[[NextCommands], Future[Offer]], append: Callable[[Event], Future[Receipt]]
+        self, taker: Taker, poll: Callable[[NextCommands], Pending[Offer]], append: Callable[[Event], Pending[Receipt]]
     ) -> None:
         self.may_have_stalled_steps = False
         self._taker = taker
@@ -90,7 +90,7 @@ class Taking:
             self._claims[command.action] += 1
             claimed.add_done_callback(partial(self._claimed, command, asked_at))
 
-    def _claimed(self, command: Command, asked_at: float, claimed: Future[Receipt]) -> None:
+    def _claimed(self, command: Command, asked_at: float, claimed: Pending[Receipt]) -> None:
         with self._lock:
             self._claims[command.action] -= 1
             self._lock.notify_all()
