@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping
 from datetime import date, timedelta
 from typing import Self
 
-from rollback_ledger.locations import locate
+from rollback_ledger.reaching.locations import locate
 from rollback_ledger.runtime import Runtime
 from rollback_producers.catalog import Catalog
 from rollback_producers.clock import Duration, to_seconds

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 
 from rollback_ledger.casework import check_note
-from rollback_ledger.client import Client
+from rollback_ledger.reaching.client import Client
 from rollback_producers.errors import Refusal
 from rollback_producers.ports import Receipt
 from rollback_schemas.base import utc

@@ -3,7 +3,7 @@
 from datetime import datetime
 from enum import StrEnum
 
-from rollback_ledger.client import Client
+from rollback_ledger.reaching.client import Client
 from rollback_producers.errors import Refusal, UnknownRun
 from rollback_schemas import events
 from rollback_schemas.cases import Case

@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 
 from rollback_ledger.casework.many import CaseResult, Result, cases_by_id
-from rollback_ledger.client import Client
+from rollback_ledger.reaching.client import Client
 from rollback_schemas.cases import Case
 from rollback_schemas.vocabulary import CaseOutcome, Reversibility
 

@@ -8,7 +8,7 @@ from itertools import zip_longest
 from pydantic import BaseModel, Field
 
 from rollback_ledger.casework.acts import OPENED_SINCE, Act, opening, request_for
-from rollback_ledger.client import Client
+from rollback_ledger.reaching.client import Client
 from rollback_producers.errors import AccessDenied, LedgerUnavailable
 from rollback_schemas.cases import Case
 from rollback_schemas.errors import InvalidInput, LimitExceeded

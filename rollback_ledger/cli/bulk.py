@@ -33,7 +33,7 @@ from rollback_schemas.searches import RunSearch
 from rollback_schemas.vocabulary import RunStatus
 
 if TYPE_CHECKING:
-    from rollback_ledger.client import Client
+    from rollback_ledger.reaching.client import Client
     from rollback_ledger.searching.asking import Asked
 
 commands = typer.Typer()
@@ -146,7 +146,7 @@ def _fingerprint(preview: BulkPreview) -> str:
 
 def _command_for(wanted: RunSearch, newest_start: datetime, fingerprint: str, url: str | None, reason: str) -> str:
     """Its times are fixed, so that neither the clock nor a new run changes the set."""
-    from rollback_ledger.locations import locate
+    from rollback_ledger.reaching.locations import locate
 
     # `until` leaves its own time out, and the start was rounded to a microsecond.
     until = newest_start + timedelta(microseconds=2)

@@ -15,7 +15,7 @@ from rollback_schemas.listings import CaseFilter, Showing
 from rollback_schemas.vocabulary import CaseReason
 
 if TYPE_CHECKING:
-    from rollback_ledger.client import Client
+    from rollback_ledger.reaching.client import Client
 
 _Command = Callable[..., None]
 

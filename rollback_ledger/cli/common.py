@@ -20,7 +20,7 @@ from rollback_ledger.cli.encodings import as_printed
 from rollback_schemas.reports import printable
 
 if TYPE_CHECKING:
-    from rollback_ledger.client import Client
+    from rollback_ledger.reaching.client import Client
     from rollback_processors.transports.local import LocalLog
 
 Url = Annotated[
@@ -47,9 +47,9 @@ class Exit(IntEnum):
 
 @contextmanager
 def connect(url: str | None, *, decides: bool = False, create: bool = False) -> Iterator["Client"]:
-    from rollback_ledger.client import Client
     from rollback_ledger.hooks.project import wake_the_helper
-    from rollback_ledger.locations import locate
+    from rollback_ledger.reaching.client import Client
+    from rollback_ledger.reaching.locations import locate
 
     location = locate(url)
     with closing(location.open(decides=decides, create=create)) as log:
@@ -60,7 +60,7 @@ def connect(url: str | None, *, decides: bool = False, create: bool = False) -> 
 
 def connect_directly(url: str | None, *, decides: bool = False, create: bool = False) -> "closing[LocalLog]":
     """For the commands that work on the whole log, which no server hands out."""
-    from rollback_ledger.locations import locate
+    from rollback_ledger.reaching.locations import locate
 
     return closing(locate(url).open_directly(decides=decides, create=create))
 

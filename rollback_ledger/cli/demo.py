@@ -96,7 +96,7 @@ def _require_writable(path: Path) -> None:
 
 
 def _start_console(lab: "Lab", port: int) -> str:
-    from rollback_ledger.locations import locate
+    from rollback_ledger.reaching.locations import locate
     from rollback_ledger.server import serving
 
     log = lab.cleanup.enter_context(closing(locate(lab.url).open_directly()))

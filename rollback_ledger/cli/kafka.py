@@ -8,7 +8,7 @@ import typer
 
 from rollback_ledger.cli.common import Exit, Json, MetricsHost, MetricsPort, Url, print_json, print_table, say
 from rollback_ledger.cli.log_levels import Level, LogLevel, log_from
-from rollback_ledger.platforms import warn_if_unsupported
+from rollback_ledger.reaching.platforms import warn_if_unsupported
 from rollback_schemas.errors import InvalidInput
 
 if TYPE_CHECKING:
@@ -75,7 +75,7 @@ def doctor(
     json: Json = False,
 ) -> None:
     """Check a ledger's file, Kafka cluster or server, and SQLite's version. Exits with 1 if it finds an error."""
-    from rollback_ledger.locations import locate
+    from rollback_ledger.reaching.locations import locate
     from rollback_processors.storage.integrity import examine_file, examine_sqlite_version
 
     warn_if_unsupported()
@@ -104,7 +104,7 @@ def doctor(
 
 
 def _cluster(url: str | None, on_sqlite: str) -> "Cluster":
-    from rollback_ledger.locations import locate
+    from rollback_ledger.reaching.locations import locate
 
     cluster = locate(url).cluster
     if cluster is None:

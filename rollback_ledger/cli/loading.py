@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from rollback_ledger.importing import import_from
+from rollback_ledger.user_files.importing import import_from
 from rollback_producers.catalog import Catalog
 from rollback_schemas.errors import InvalidInput
 

@@ -48,7 +48,7 @@ def prune(
     """Delete this site's snapshots of finished runs' files and folders. A later rollback cannot bring them back."""
     from rollback_ledger.connectors.files import pruning
     from rollback_ledger.hooks.actions import CATALOG
-    from rollback_ledger.locations import locate
+    from rollback_ledger.reaching.locations import locate
 
     if not older_than >= 0:
         raise InvalidInput(f"--older-than must be a number of days, 0 or more, not {older_than:g}.")
@@ -74,8 +74,8 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Write the ledger's events as JSON Lines. File snapshots stay at their site."""
-    from rollback_ledger.client import Client
     from rollback_ledger.history.exporting import export_lines, parents_left_out
+    from rollback_ledger.reaching.client import Client
     from rollback_schemas.questions import StatusOf
 
     events = 0
@@ -113,7 +113,7 @@ def import_(
     """Add exported history to a ledger. No finished undo is repeated, and importing twice changes nothing."""
     from rollback_ledger.history.importing import import_history
     from rollback_ledger.history.staging import stage
-    from rollback_ledger.locations import locate
+    from rollback_ledger.reaching.locations import locate
 
     site = locate(url).site
     with (

@@ -14,7 +14,7 @@ from rollback_schemas.reports import Report, printable
 from rollback_schemas.vocabulary import RunStatus, StepStatus
 
 if TYPE_CHECKING:
-    from rollback_ledger.client import Client
+    from rollback_ledger.reaching.client import Client
 
 commands = typer.Typer()
 

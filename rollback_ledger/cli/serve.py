@@ -63,7 +63,7 @@ def serve(
     log_level: LogLevel = Level.INFO,
 ) -> None:
     """Serve the console, the HTTP API and metrics until stopped. On SQLite this also runs the processor."""
-    from rollback_ledger.locations import locate
+    from rollback_ledger.reaching.locations import locate
     from rollback_ledger.server.tls import PASSWORD_VARIABLE, load_tls
     from rollback_ledger.webhooks import read_endpoints, sending
     from rollback_processors.kafka.starting import wait_for_brokers

@@ -37,8 +37,8 @@ def undo(
 
     The exit status is 3 if anything could not be undone.
     """
-    from rollback_ledger.client import local_user
     from rollback_ledger.hooks.outcomes import Outcome
+    from rollback_ledger.reaching.client import local_user
 
     project = project_here()
     outcome = Outcome(**project.ask("preview", url=url, seconds=_SECONDS_TO_ANSWER, turns=turns))

@@ -59,8 +59,8 @@ def _serve(
     metrics_host: str,
 ) -> None:
     from rollback_ledger.cli.loading import load_catalog
-    from rollback_ledger.client import Client
-    from rollback_ledger.locations import locate
+    from rollback_ledger.reaching.client import Client
+    from rollback_ledger.reaching.locations import locate
     from rollback_ledger.runtime.own_metrics import serve_metrics
     from rollback_processors.kafka.starting import wait_for_brokers
     from rollback_processors.workers import Worker

@@ -13,7 +13,7 @@ from rollback_ledger import Ledger, LedgerError
 from rollback_ledger.demo.helpdesk import Helpdesk, ShipmentProbe
 from rollback_ledger.demo.simulators import Simulators
 from rollback_ledger.demo.world import World
-from rollback_ledger.locations import locate
+from rollback_ledger.reaching.locations import locate
 
 _COMMAND = (sys.executable, "-m", "rollback_ledger")
 _DRAIN_SECONDS = 15

@@ -3,12 +3,12 @@
 import uuid
 from contextlib import closing
 
-from rollback_ledger.client import Client
 from rollback_ledger.demo.helpdesk import Helpdesk
 from rollback_ledger.demo.lab import Lab
 from rollback_ledger.demo.results import Review
 from rollback_ledger.demo.simulators.vendor import Parcel
-from rollback_ledger.locations import locate
+from rollback_ledger.reaching.client import Client
+from rollback_ledger.reaching.locations import locate
 from rollback_ledger.testing import DrillFailed, SweepFailed, drill, sweep
 from rollback_schemas.listings import Suspicion
 from rollback_schemas.questions import AuditOf

@@ -3,8 +3,8 @@
 import time
 from itertools import count
 
-from rollback_ledger.client import Client
 from rollback_ledger.hooks.journal import Journal, Turn
+from rollback_ledger.reaching.client import Client
 from rollback_producers.errors import UnknownRun
 from rollback_producers.run import Run
 from rollback_producers.session import Session

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from rollback_ledger.hooks import client
 from rollback_ledger.hooks.agents import Agent, Moment
-from rollback_ledger.text_files import parse_json
+from rollback_ledger.user_files.text import parse_json
 from rollback_producers import disk
 from rollback_schemas.errors import InvalidInput
 

@@ -68,7 +68,7 @@ class Project:
 
     def ask(self, kind: str, *, url: str | None = None, seconds: float = _SECONDS_TO_ANSWER, **details: Any) -> Any:
         """Ask the helper process, which is started if need be."""
-        from rollback_ledger.locations import locate
+        from rollback_ledger.reaching.locations import locate
 
         url = locate(url or os.environ.get(URL_VARIABLE) or self.url).url
         env = {**os.environ, URL_VARIABLE: "" if url == self.own_url else url}

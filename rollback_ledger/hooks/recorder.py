@@ -16,7 +16,7 @@ from rollback_ledger.hooks.notices import notice_of
 from rollback_ledger.hooks.payloads import Payload
 from rollback_ledger.hooks.project import POLICY_FILE, Project
 from rollback_ledger.hooks.reach import is_harmless, reach_of
-from rollback_ledger.locations import locate
+from rollback_ledger.reaching.locations import locate
 from rollback_ledger.runtime import Runtime
 from rollback_producers.disk import name_for
 from rollback_schemas.errors import InvalidInput

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from rollback_ledger.review.differences import Difference
 from rollback_ledger.review.entries import Entry, Strict, Tags
-from rollback_ledger.text_files import decode_text, parse_json
+from rollback_ledger.user_files.text import decode_text, parse_json
 from rollback_schemas.envelope import explain
 from rollback_schemas.errors import InvalidInput
 

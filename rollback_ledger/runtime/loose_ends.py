@@ -4,7 +4,7 @@ import threading
 from contextlib import suppress
 from time import monotonic
 
-from rollback_ledger.client import Client
+from rollback_ledger.reaching.client import Client
 from rollback_producers.threads import HandlerThreads
 from rollback_schemas.errors import LedgerError
 from rollback_schemas.questions import RUNS_PER_QUESTION, IsDone, StillAtWork, Work

@@ -11,8 +11,8 @@ from time import monotonic
 from typing import Any
 from urllib.parse import quote
 
-from rollback_ledger.client import Client
-from rollback_ledger.locations import Location
+from rollback_ledger.reaching.client import Client
+from rollback_ledger.reaching.locations import Location
 from rollback_ledger.runtime.loose_ends import LooseEnds
 from rollback_ledger.runtime.own_metrics import serve_metrics
 from rollback_processors.core.resource.priors import prior_from_record

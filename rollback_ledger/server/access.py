@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from fastapi import HTTPException
 
-from rollback_ledger.client import local_user
+from rollback_ledger.reaching.client import local_user
 from rollback_ledger.server.sessions import Visit, label_in, label_of, visit_in
 from rollback_ledger.server.tokens import Role, Token, digest_of
 

@@ -31,10 +31,10 @@ def serving(
     tls: "SSLContext | None" = None,
 ) -> Iterator[str]:
     """Serve an open log for the length of the block, and yield its address. Port 0 picks a free one."""
-    from rollback_ledger.listening import answering, listen
     from rollback_ledger.server.app import create_app, guarded
     from rollback_ledger.server.connections import Connection
     from rollback_ledger.server.handshakes import Handshake
+    from rollback_ledger.server.listening import answering, listen
     from rollback_ledger.server.services import Services
     from rollback_processors.metrics import Metrics
     from rollback_processors.search.warming import kept_warm

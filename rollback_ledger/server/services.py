@@ -6,7 +6,7 @@ from typing import Annotated
 
 from fastapi import Depends, Request
 
-from rollback_ledger.client import Client
+from rollback_ledger.reaching.client import Client
 from rollback_ledger.server.access import Access, Caller
 from rollback_ledger.server.histories import Histories
 from rollback_ledger.server.ledger_view import LedgerView

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote, unquote
 
-from rollback_ledger.text_files import decode_text, encode_addition
+from rollback_ledger.user_files.text import decode_text, encode_addition
 from rollback_schemas.errors import InvalidInput
 from rollback_schemas.limits import check_name
 

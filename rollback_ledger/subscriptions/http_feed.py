@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import partial
 from time import monotonic
 
-from rollback_ledger.client import Client
+from rollback_ledger.reaching.client import Client
 from rollback_ledger.subscriptions.feed import Feed, Partition
 from rollback_producers.ports import Log
 from rollback_schemas.errors import LedgerError

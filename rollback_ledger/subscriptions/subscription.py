@@ -9,8 +9,8 @@ from hashlib import blake2b
 from time import monotonic
 from typing import Self
 
-from rollback_ledger.locations import locate
-from rollback_ledger.platforms import warn_if_unsupported
+from rollback_ledger.reaching.locations import locate
+from rollback_ledger.reaching.platforms import warn_if_unsupported
 from rollback_ledger.subscriptions.feed import Feed
 from rollback_producers.clock import Duration, to_seconds
 from rollback_producers.errors import NoActiveRun, Refusal

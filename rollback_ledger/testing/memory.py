@@ -9,9 +9,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from rollback_ledger.client import not_settled
 from rollback_ledger.ledger import Ledger
-from rollback_ledger.locations import Location
+from rollback_ledger.reaching.client import not_settled
+from rollback_ledger.reaching.locations import Location
 from rollback_ledger.runtime import Runtime
 from rollback_ledger.testing.memory_log import MemoryLog, QueuedWorker
 from rollback_processors.answers import has_settled

@@ -9,12 +9,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from rollback_ledger.importing import import_from
-from rollback_ledger.text_files import parse_toml
 from rollback_ledger.tools.catalog import TagOptions, ToolCatalog, sentence
 from rollback_ledger.tools.json_text import TEXT_FIELD
 from rollback_ledger.tools.server_calls import Expected, ServerCall
 from rollback_ledger.tools.tags import KINDS, Tag, build_tag, check_flag, one_of
+from rollback_ledger.user_files.importing import import_from
+from rollback_ledger.user_files.text import parse_toml
 from rollback_producers.declaration import EXTERNAL
 from rollback_producers.errors import DeclarationError
 

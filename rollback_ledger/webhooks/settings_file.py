@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from rollback_ledger.text_files import parse_toml
+from rollback_ledger.user_files.text import parse_toml
 from rollback_ledger.webhooks.destination import Destination
 from rollback_ledger.webhooks.endpoints import Endpoint
 from rollback_ledger.webhooks.notifiers import Notifier

@@ -10,7 +10,7 @@ from collections import Counter
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from rollback_ledger.locations import locate
+from rollback_ledger.reaching.locations import locate
 from rollback_schemas.packing import unpack
 from tests.chaos.agent import LEASE
 from tests.chaos.fleet import Fleet, Member

@@ -105,7 +105,7 @@ def test_threads_and_forked_children_share_one_ledger(kafka_url):
 def test_a_forked_child_exits_cleanly_while_the_parent_has_records_in_flight(kafka):
     program = f"""if True:
         import os, sys
-        from rollback_ledger.locations import locate
+        from rollback_ledger.reaching.locations import locate
         from rollback_producers.kafka.writer import Record, Writer
         cluster = locate({kafka.create_topics().url!r}).cluster
         writer = Writer(cluster)

@@ -89,7 +89,9 @@ def test_agent_and_processor_log_in(log_in, protocol, mechanism):
 def test_a_plain_password_is_in_no_log(log_in, spawn, caplog, tmp_path):
     caplog.set_level(logging.DEBUG)
     kafka = log_in("SASL_PLAINTEXT").create_topics()
-    with_every_log = "import logging; logging.basicConfig(level=0); from rollback_ledger.locations import locate; "
+    with_every_log = (
+        "import logging; logging.basicConfig(level=0); from rollback_ledger.reaching.locations import locate; "
+    )
     processor = f"{with_every_log}from rollback_processors.kafka.processor import *; "
     with (tmp_path / "log").open("w") as log:
         spawn(COMMAND[0], "-c", f"{processor}run_processor(locate({kafka.url!r}).cluster, print)", stderr=log)

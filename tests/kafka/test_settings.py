@@ -2,7 +2,7 @@
 
 import pytest
 
-from rollback_ledger.locations import locate
+from rollback_ledger.reaching.locations import locate
 from rollback_schemas.errors import InvalidInput
 from tests.support.tools import cli
 

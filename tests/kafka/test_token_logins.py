@@ -54,7 +54,7 @@ def test_agent_and_processor_outlive_their_tokens_and_log_none(log_in, spawn, ca
     program = f"""if True:
         import logging
         logging.basicConfig(level=logging.DEBUG)
-        from rollback_ledger.locations import locate
+        from rollback_ledger.reaching.locations import locate
         from rollback_processors.kafka.processor import run_processor
         run_processor(locate({kafka.url!r}).cluster, print)
     """

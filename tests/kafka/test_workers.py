@@ -6,7 +6,7 @@ from itertools import count
 
 from rollback_ledger import Catalog, Ledger, Seen
 from rollback_ledger.cli.common import connect
-from rollback_ledger.locations import locate
+from rollback_ledger.reaching.locations import locate
 from rollback_processors.workers import Worker
 from rollback_producers.kafka.writer import partition_of
 from rollback_producers.threads import HandlerThreads

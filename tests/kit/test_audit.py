@@ -5,7 +5,7 @@ import pytest
 
 from rollback_ledger import EXTERNAL, Catalog, Ledger, Seen
 from rollback_ledger.casework import Casework
-from rollback_ledger.client import Client
+from rollback_ledger.reaching.client import Client
 from rollback_ledger.testing import MemoryLedger
 from rollback_processors.audit import audit
 from rollback_producers.run import ACTION_ATTRIBUTE

@@ -9,7 +9,7 @@ import pytest
 
 from rollback_ledger import Catalog, InvalidInput, Ledger, LedgerError, LedgerUnavailable, NotRolledBack
 from rollback_ledger.cli.common import connect
-from rollback_ledger.locations import locate
+from rollback_ledger.reaching.locations import locate
 from rollback_processors.changes import Change
 from rollback_processors.core.run.state import OpenCommand, replace
 from rollback_processors.metrics import Metrics, counts, exporter, tally

@@ -8,7 +8,7 @@ import pytest
 PROGRAM = """
 import sys
 import urllib.request
-import rollback_ledger.settings
+import rollback_ledger.reaching.settings
 from rollback_ledger import Catalog, Ledger, Subscription
 from rollback_ledger.cli import main
 

@@ -12,8 +12,8 @@ import httpx
 import pytest
 from celery import Celery
 
-from rollback_ledger.client import Client
-from rollback_ledger.locations import locate
+from rollback_ledger.reaching.client import Client
+from rollback_ledger.reaching.locations import locate
 from rollback_schemas.questions import Runs
 from tests.support.http import secret_of
 from tests.support.metrics import free_port

@@ -9,8 +9,8 @@ from contextlib import closing
 import pytest
 
 from rollback_ledger import Ledger, LedgerUnavailable
-from rollback_ledger.client import Client
-from rollback_ledger.locations import locate
+from rollback_ledger.reaching.client import Client
+from rollback_ledger.reaching.locations import locate
 from rollback_processors.search import index
 from rollback_schemas.envelope import wrap
 from rollback_schemas.events import RunStarted, StepStarted
@@ -123,7 +123,7 @@ def test_a_run_is_found_by_what_it_did_after_an_earlier_search(sqlite_url):
 
 def test_a_long_build_says_how_far_it_is_and_never_answers_in_part(sqlite_url, client, monkeypatch, caplog):
     monkeypatch.setattr(index, "_EVENTS_PER_BATCH", 4)
-    monkeypatch.setattr("rollback_ledger.client._SECONDS_OF_INDEXING", 0)
+    monkeypatch.setattr("rollback_ledger.reaching.client._SECONDS_OF_INDEXING", 0)
     record(sqlite_url, *"abcde")
     client.log.finder.index.patience = 0
     with pytest.raises(LedgerUnavailable, match=r"being built, and is \d\d% done"):

@@ -3,7 +3,7 @@ from contextlib import ExitStack, closing
 import httpx
 import pytest
 
-from rollback_ledger.locations import locate
+from rollback_ledger.reaching.locations import locate
 from rollback_ledger.server import serving
 from tests.support.browser import chromium, visit  # noqa: F401
 from tests.support.http import PEOPLE, secret_of, tokens_for

@@ -1,7 +1,7 @@
 import pytest
 
 from rollback_ledger import Ledger
-from rollback_ledger.client import local_user
+from rollback_ledger.reaching.client import local_user
 from rollback_schemas import events
 from rollback_schemas.handles import Handle
 from tests.support.helpdesk import Helpdesk, failing, outcome

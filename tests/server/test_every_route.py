@@ -7,7 +7,7 @@ from typing import NamedTuple
 import pytest
 from fastapi.routing import iter_route_contexts
 
-from rollback_ledger.locations import locate
+from rollback_ledger.reaching.locations import locate
 from rollback_ledger.server.app import create_app
 from rollback_ledger.server.console.bulk import packed
 from rollback_ledger.server.services import Services

@@ -8,7 +8,7 @@ from itertools import cycle
 import httpx
 
 from rollback_ledger.history.exporting import export_lines
-from rollback_ledger.locations import locate
+from rollback_ledger.reaching.locations import locate
 from rollback_ledger.server import sessions
 from rollback_ledger.server.tokens import digest_of
 from rollback_producers.errors import LedgerUnavailable

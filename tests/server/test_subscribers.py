@@ -9,8 +9,8 @@ import httpx
 import pytest
 
 from rollback_ledger import Ledger, LedgerUnavailable, Subscription
-from rollback_ledger.client import Client
-from rollback_ledger.locations import locate
+from rollback_ledger.reaching.client import Client
+from rollback_ledger.reaching.locations import locate
 from rollback_ledger.server.tokens import load_tokens
 from rollback_ledger.server.tokens_file import TokensFile
 from rollback_ledger.subscriptions import http_feed

@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from rollback_ledger import Ledger
-from rollback_ledger.locations import locate
+from rollback_ledger.reaching.locations import locate
 from rollback_ledger.server import serving
 from tests.support.helpdesk import Helpdesk, failing, outcome
 from tests.support.http import PEOPLE, ok, secret_of, shipped_box, tokens_for

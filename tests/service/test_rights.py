@@ -8,7 +8,7 @@ import pytest
 from msgspec import to_builtins
 
 from rollback_ledger import Ledger
-from rollback_ledger.locations import locate
+from rollback_ledger.reaching.locations import locate
 from rollback_ledger.server.exchange.rights import QUESTIONS
 from rollback_producers.errors import AccessDenied
 from rollback_schemas import events

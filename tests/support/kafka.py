@@ -16,7 +16,9 @@ from tools.kafka.broker import HOW_TO_INSTALL, Broker
 
 # Each processor is a process of its own, forked from one that has already imported Faust.
 _processes = multiprocessing.get_context("forkserver")
-_processes.set_forkserver_preload(["rollback_ledger.locations", "rollback_processors.kafka.processor", __name__])
+_processes.set_forkserver_preload(
+    ["rollback_ledger.reaching.locations", "rollback_processors.kafka.processor", __name__]
+)
 
 _PROPERTIES = {
     "log.index.size.max.bytes": "65536",
@@ -42,7 +44,7 @@ class KafkaLedger:
 
     @property
     def cluster(self):
-        from rollback_ledger.locations import locate
+        from rollback_ledger.reaching.locations import locate
 
         return locate(self.url).cluster
 
@@ -131,7 +133,7 @@ def cloud_event(run_id, kind, /, **data):
 
 
 def _run_processor(url, environment, announce):
-    from rollback_ledger.locations import locate
+    from rollback_ledger.reaching.locations import locate
     from rollback_processors.kafka.processor import run_processor
 
     os.environ.clear()

@@ -4,7 +4,7 @@ from contextlib import closing, contextmanager
 
 import pytest
 
-from rollback_ledger.locations import locate
+from rollback_ledger.reaching.locations import locate
 from rollback_ledger.server import serving
 from tests.support.inside import SERVED
 

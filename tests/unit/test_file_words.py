@@ -9,7 +9,7 @@ import pytest
 
 from rollback_ledger import Catalog, Ledger
 from rollback_ledger.connectors.files import FileActions
-from rollback_ledger.locations import locate
+from rollback_ledger.reaching.locations import locate
 from rollback_processors.differences import file_values_of
 from rollback_processors.file_words import arguments_in_words, facts_of
 from rollback_schemas.vocabulary import Reversibility

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rollback_ledger.text_files import decode_text, parse_toml
+from rollback_ledger.user_files.text import decode_text, parse_toml
 from tests.support.encodings import SAVED_AS
 
 WESTERN = bytes(range(128, 256)).decode("cp1252", errors="ignore")

@@ -4,8 +4,8 @@ import time
 from functools import lru_cache
 from typing import NamedTuple
 
-from rollback_ledger.client import Client
 from rollback_ledger.connectors.workspace import pruning as folders
+from rollback_ledger.reaching.client import Client
 from rollback_producers.errors import UnknownRun
 from rollback_producers.site import Site
 from rollback_producers.snapshots import Holder, Snapshots, Tally

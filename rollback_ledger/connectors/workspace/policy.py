@@ -9,8 +9,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from rollback_ledger.text_files import parse_toml
 from rollback_ledger.tools.tags import one_of
+from rollback_ledger.user_files.text import parse_toml
 from rollback_schemas.errors import InvalidInput
 
 _LIMITS = ("max_file_bytes", "max_total_bytes", "max_files")

@@ -8,7 +8,7 @@ from fastapi import FastAPI
 from rollback_ledger.demo.simulators import backstage, graph, vendor
 from rollback_ledger.demo.simulators.faults import Fault, Rejected
 from rollback_ledger.demo.simulators.tenant import Tenant
-from rollback_ledger.listening import answering, listen
+from rollback_ledger.server.listening import answering, listen
 
 _KEEP_ALIVE_SECONDS = 600
 """Longer than any client's, so that a connection is never closed under a request."""

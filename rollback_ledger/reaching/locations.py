@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rollback_ledger.platforms import warn_if_unsupported
+from rollback_ledger.reaching.platforms import warn_if_unsupported
 from rollback_producers.ports import Log
 from rollback_producers.site import Site
 from rollback_schemas.errors import InvalidInput
@@ -84,7 +84,7 @@ class Location:
 
 def locate(url: str | None, **for_a_server: object) -> Location:
     """Resolve a URL, or the configured one, with no I/O. Options that are `None` are left to the environment."""
-    from rollback_ledger.settings import Settings  # pydantic-settings is slow to import.
+    from rollback_ledger.reaching.settings import Settings  # pydantic-settings is slow to import.
 
     settings = Settings()
     url = settings.url if url is None else url
