@@ -31,10 +31,11 @@ def mcp_proxy(
     """Put the ledger in front of a stdio MCP server."""
     import asyncio
 
-    from rollback_ledger.integrations.mcp import proxy, wire
+    from rollback_ledger.integrations.mcp import proxy
     from rollback_ledger.ledger import Ledger
     from rollback_ledger.searching.asking import read_search
     from rollback_ledger.tools import load_policy
+    from rollback_ledger.tools.mcp_client import wire
     from rollback_producers.clock import to_seconds
 
     lease, wait = to_seconds(lease, "--lease"), to_seconds(wait, "--wait", zero_allowed=True)

@@ -16,7 +16,7 @@ from rollback_producers.step import Step
 from rollback_schemas.vocabulary import Seen
 
 if TYPE_CHECKING:
-    from rollback_ledger.integrations.mcp.standalone import Standalone
+    from rollback_ledger.tools.mcp_client.standalone import Standalone
 
 logger = logging.getLogger("rollback_ledger")
 
@@ -54,7 +54,7 @@ class ServerLink:
     async def call(self, tool: str, args: dict[str, Any]) -> dict[str, Any]:
         if self.connection is not None:
             return await self.connection(tool, args)
-        from rollback_ledger.integrations.mcp.standalone import Standalone
+        from rollback_ledger.tools.mcp_client.standalone import Standalone
 
         loop = asyncio.get_running_loop()
         if loop not in self._started or not self._started[loop].is_open:

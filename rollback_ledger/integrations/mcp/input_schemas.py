@@ -6,8 +6,8 @@ from math import inf
 from time import monotonic
 from typing import Any
 
-from rollback_ledger.integrations.mcp.upstream import Upstream
 from rollback_ledger.tools.json_schema import listed, table
+from rollback_ledger.tools.mcp_client.upstream import Upstream
 
 logger = logging.getLogger("rollback_ledger")
 

@@ -1,7 +1,7 @@
 """Tells a client, with its next result, what has been undone since it was last told."""
 
-from rollback_ledger.integrations.mcp.wire import Message
 from rollback_ledger.tools.conversation import Conversation
+from rollback_ledger.tools.mcp_client.wire import Message
 from rollback_ledger.tools.notices import News
 from rollback_ledger.tools.summary import family_of
 from rollback_producers.waiting import Waits

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from rollback_ledger.integrations.mcp import wire
 from rollback_ledger.integrations.mcp.runs import Runs
-from rollback_ledger.integrations.mcp.wire import Message
+from rollback_ledger.tools.mcp_client import wire
+from rollback_ledger.tools.mcp_client.wire import Message
 from rollback_ledger.tools.model_savepoints import DESCRIPTIONS
 from rollback_producers.errors import RunLost
 from rollback_schemas.errors import InvalidInput, LedgerError

@@ -7,17 +7,17 @@ from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from functools import partial
 from typing import Any, BinaryIO, NamedTuple
 
-from rollback_ledger.integrations.mcp import wire
 from rollback_ledger.integrations.mcp.input_schemas import InputSchemas
 from rollback_ledger.integrations.mcp.own_tools import OWN_TOOLS, call_own
 from rollback_ledger.integrations.mcp.recorded_call import Connection, RecordedCall
 from rollback_ledger.integrations.mcp.runs import Runs
-from rollback_ledger.integrations.mcp.tasks import call_for_handler
-from rollback_ledger.integrations.mcp.upstream import ServerGone, Upstream
-from rollback_ledger.integrations.mcp.wire import Message
 from rollback_ledger.ledger import Ledger
 from rollback_ledger.tools.invocation import tool_catalog
 from rollback_ledger.tools.json_schema import table
+from rollback_ledger.tools.mcp_client import wire
+from rollback_ledger.tools.mcp_client.tasks import call_for_handler
+from rollback_ledger.tools.mcp_client.upstream import ServerGone, Upstream
+from rollback_ledger.tools.mcp_client.wire import Message
 from rollback_schemas.errors import LedgerError
 
 logger = logging.getLogger("rollback_ledger")

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from rollback_ledger.integrations.mcp import tasks, wire
 from rollback_ledger.integrations.mcp.input_schemas import InputSchemas
 from rollback_ledger.integrations.mcp.runs import Runs, naming_run
-from rollback_ledger.integrations.mcp.upstream import Upstream
-from rollback_ledger.integrations.mcp.wire import Message
 from rollback_ledger.tools.arguments import as_converted, to_send
 from rollback_ledger.tools.calls import Dialect, ToolError, to_text
 from rollback_ledger.tools.catalog import ToolCatalog
 from rollback_ledger.tools.json_schema import table
+from rollback_ledger.tools.mcp_client import tasks, wire
+from rollback_ledger.tools.mcp_client.upstream import Upstream
+from rollback_ledger.tools.mcp_client.wire import Message
 from rollback_ledger.tools.server_calls import text_of, value_of
 from rollback_producers.recording import CallId
 from rollback_producers.step import CURRENT_STEP

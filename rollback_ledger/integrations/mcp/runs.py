@@ -5,13 +5,13 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from uuid import uuid4
 
-from rollback_ledger.integrations.mcp import wire
 from rollback_ledger.integrations.mcp.notices import Notices
-from rollback_ledger.integrations.mcp.wire import Message
 from rollback_ledger.ledger import Ledger
 from rollback_ledger.tools.conversation import Conversation
 from rollback_ledger.tools.invocation import Invocation
 from rollback_ledger.tools.json_schema import table
+from rollback_ledger.tools.mcp_client import wire
+from rollback_ledger.tools.mcp_client.wire import Message
 from rollback_ledger.tools.summary import summary_for_model
 from rollback_producers.errors import RunLost, UnknownRun
 from rollback_schemas.reports import Report

@@ -7,10 +7,10 @@ import asyncio
 from contextlib import suppress
 from typing import Any
 
-from rollback_ledger.integrations.mcp import wire
-from rollback_ledger.integrations.mcp.tasks import call_for_handler
-from rollback_ledger.integrations.mcp.upstream import ServerGone, Upstream
 from rollback_ledger.tools.json_schema import table
+from rollback_ledger.tools.mcp_client import wire
+from rollback_ledger.tools.mcp_client.tasks import call_for_handler
+from rollback_ledger.tools.mcp_client.upstream import ServerGone, Upstream
 
 _IDLE_SECONDS = 60.0
 

@@ -1,4 +1,4 @@
-"""The server behind the proxy: its process, and the requests that await its answer."""
+"""An MCP server that we started: its process, and the requests that await its answer."""
 
 import asyncio
 import logging
@@ -10,9 +10,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, BinaryIO, cast
 
-from rollback_ledger.integrations.mcp import wire
-from rollback_ledger.integrations.mcp.wire import Message
 from rollback_ledger.tools.json_schema import table
+from rollback_ledger.tools.mcp_client import wire
+from rollback_ledger.tools.mcp_client.wire import Message
 from rollback_producers.forks import cached_property
 from rollback_schemas.errors import InvalidInput, LedgerError
 

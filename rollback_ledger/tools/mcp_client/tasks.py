@@ -5,11 +5,11 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from rollback_ledger.integrations.mcp import wire
-from rollback_ledger.integrations.mcp.upstream import CAPABILITIES, ServerGone, Upstream
-from rollback_ledger.integrations.mcp.wire import Message
 from rollback_ledger.tools.calls import ToolError
 from rollback_ledger.tools.json_schema import table
+from rollback_ledger.tools.mcp_client import wire
+from rollback_ledger.tools.mcp_client.upstream import CAPABILITIES, ServerGone, Upstream
+from rollback_ledger.tools.mcp_client.wire import Message
 from rollback_producers.errors import Unfinished
 
 _EXTENSION = "io.modelcontextprotocol/tasks"
