@@ -1,12 +1,10 @@
 """Values with placeholders such as `{args[path]}`. Unlike in next steps, a missing value is an error."""
 
 from collections.abc import Collection, Iterator, Mapping
-from string import Formatter
 from typing import Any
 
 from rollback_ledger.tools.loose_values import as_json
-
-_FORMATTER = Formatter()
+from rollback_producers import placeholders
 
 
 class JsonView(Mapping[str, Any]):
@@ -35,7 +33,7 @@ def check(template: Any, roots: Collection[str]) -> None:
             check(item, roots)
     elif isinstance(template, str):
         try:
-            fields = [field for _, field, _, _ in _FORMATTER.parse(template) if field is not None]
+            fields = placeholders.fields_in(template)
         except ValueError as error:
             raise ValueError(f"in {template!r}: {error}. Double a brace that is only text") from None
         for field in fields:
@@ -57,9 +55,8 @@ def fill(template: Any, values: Mapping[str, Any]) -> Any:
     if not isinstance(template, str):
         return template
     try:
-        match list(_FORMATTER.parse(template)):
-            case [("", str(field), "", None)]:
-                return as_json(_FORMATTER.get_field(field, (), values)[0])
-        return template.format_map(values)
+        if field := placeholders.lone_field(template):
+            return as_json(placeholders.look_up(field, values))
+        return placeholders.fill(template, values)
     except (LookupError, TypeError, AttributeError):
         raise LookupError(f"The step has no value for {template!r}.") from None
