@@ -72,12 +72,6 @@ class Folder:
             opened.view(before)
             opened.append(Began(step.idempotency_key, step.id, before.id, self._rules, time.time(), exclusive))
 
-    def before_of(self, key: str) -> Look | None:
-        """Of a step that has begun and is not recorded."""
-        with self._opened() as opened:
-            step = opened.steps.get(key)
-            return Look(step.began.look) if step is not None and step.recorded is None else None
-
     def changed(self, before: Look, after: Look) -> tuple[str, ...]:
         with self._opened() as opened:
             found = changes.differences(opened.view(before), opened.view(after))
