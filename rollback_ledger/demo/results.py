@@ -42,7 +42,7 @@ class Review(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Tally:
+class Score:
     attempts: int
     false_successes: int
     false_at_end: int
@@ -52,7 +52,7 @@ class Tally:
     missed_reversals: int
 
     @classmethod
-    def of(cls, rulings: Iterable[Ruling]) -> "Tally":
+    def of(cls, rulings: Iterable[Ruling]) -> "Score":
         rulings = list(rulings)
         statuses = [ruling.claim.status for ruling in rulings]
         return cls(
@@ -83,15 +83,15 @@ class Results:
     @property
     def cases_saved(self) -> int:
         """By deferring the shipment."""
-        return self.tally(Arm.TAGGED, Stage.SHIPMENT).needs_human - self.tally(Arm.DEFERRED, Stage.SHIPMENT).needs_human
+        return self.score(Arm.TAGGED, Stage.SHIPMENT).needs_human - self.score(Arm.DEFERRED, Stage.SHIPMENT).needs_human
 
     @property
     def promise_kept(self) -> bool:
-        return not any(self.tally(arm).false_successes for arm in (Arm.TAGGED, Arm.DEFERRED))
+        return not any(self.score(arm).false_successes for arm in (Arm.TAGGED, Arm.DEFERRED))
 
-    def tally(self, arm: Arm, stage: Stage | None = None) -> Tally:
+    def score(self, arm: Arm, stage: Stage | None = None) -> Score:
         rulings = (ruling for trial in self.trials[arm] for ruling in trial.rulings.values())
-        return Tally.of(ruling for ruling in rulings if stage in (None, ruling.claim.stage))
+        return Score.of(ruling for ruling in rulings if stage in (None, ruling.claim.stage))
 
     def as_json(self) -> dict[str, Any]:
         summary: dict[str, Any] = {"runs": self.runs, "seed": self.seed}
@@ -102,5 +102,5 @@ class Results:
         return summary
 
     def _counts(self, arm: Arm) -> dict[str, Any]:
-        by_class = {TRUE_CLASS[stage].value: asdict(self.tally(arm, stage)) for stage in Stage}
-        return asdict(self.tally(arm)) | {"by_class": by_class}
+        by_class = {TRUE_CLASS[stage].value: asdict(self.score(arm, stage)) for stage in Stage}
+        return asdict(self.score(arm)) | {"by_class": by_class}

@@ -11,7 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from rollback_ledger.demo.plan import TRUE_CLASS, Stage
-from rollback_ledger.demo.results import MAIN_ARMS, Arm, Results, Tally
+from rollback_ledger.demo.results import MAIN_ARMS, Arm, Results, Score
 from rollback_ledger.demo.wording import BASELINE_CAVEAT, conclusions, counted, mistag_account
 
 
@@ -42,17 +42,17 @@ def _table(results: Results) -> Table:
     for arm in MAIN_ARMS:
         table.add_column(arm.value.replace(", ", ",\n"), justify="right")
     for stage in Stage:
-        table.add_row(TRUE_CLASS[stage].value, *(_false(results.tally(arm, stage)) for arm in MAIN_ARMS))
-    totals: dict[Arm, Tally] = {arm: results.tally(arm) for arm in MAIN_ARMS}
+        table.add_row(TRUE_CLASS[stage].value, *(_false(results.score(arm, stage)) for arm in MAIN_ARMS))
+    totals: dict[Arm, Score] = {arm: results.score(arm) for arm in MAIN_ARMS}
     table.add_row("all steps", *map(_false, totals.values()), style="bold")
     table.add_row()
-    table.add_row("still false at end", *(str(tally.false_at_end) for tally in totals.values()))
-    table.add_row("reported reversed", *(str(tally.reversed) for tally in totals.values()))
-    table.add_row("never performed", *(str(tally.not_applied) for tally in totals.values()))
-    table.add_row("cases for a person", *(str(tally.needs_human) for tally in totals.values()))
+    table.add_row("still false at end", *(str(score.false_at_end) for score in totals.values()))
+    table.add_row("reported reversed", *(str(score.reversed) for score in totals.values()))
+    table.add_row("never performed", *(str(score.not_applied) for score in totals.values()))
+    table.add_row("cases for a person", *(str(score.needs_human) for score in totals.values()))
     return table
 
 
-def _false(tally: Tally) -> Text:
-    text = f"{tally.false_successes} of {tally.attempts} ({tally.false_share:.0%})"
-    return Text(text, style="red" if tally.false_successes else "green")
+def _false(score: Score) -> Text:
+    text = f"{score.false_successes} of {score.attempts} ({score.false_share:.0%})"
+    return Text(text, style="red" if score.false_successes else "green")

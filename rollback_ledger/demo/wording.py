@@ -14,7 +14,7 @@ def counted(number: int, noun: str) -> str:
 
 
 def conclusions(results: Results) -> list[str]:
-    uniform, tagged = results.tally(Arm.UNIFORM), results.tally(Arm.TAGGED)
+    uniform, tagged = results.score(Arm.UNIFORM), results.score(Arm.TAGGED)
     return [
         f"The uniform undo reported {counted(uniform.false_successes, 'step')} of {uniform.attempts} as reversed "
         f"while the effect stood. At the end, {uniform.false_at_end} of those still stood, and nobody had been told.",
@@ -26,7 +26,7 @@ def conclusions(results: Results) -> list[str]:
 
 
 def mistag_account(results: Results, arm: Arm) -> list[str]:
-    shipments, review = results.tally(arm, Stage.SHIPMENT), results.reviews[arm]
+    shipments, review = results.score(arm, Stage.SHIPMENT), results.reviews[arm]
     lines = [
         f"Shipments: {shipments.attempts}. Reported as reversed: {shipments.reversed}, "
         f"{shipments.false_successes} of them falsely. Cases: {shipments.needs_human}"

@@ -25,7 +25,7 @@ _OUTAGES_SHOWN = 20
 
 
 @dataclass
-class Tally:
+class StepFigures:
     statuses: Counter[str] = field(default_factory=Counter)
     retractions: int = 0
     confirmed: list[int] = field(default_factory=lambda: [0] * (len(CONFIRM_BOUNDS) + 1))
@@ -53,12 +53,12 @@ class Tally:
 class Overview:
     as_of: datetime
     runs: dict[str, int]
-    classes: dict[str, Tally]
-    actions: dict[tuple[str, str, str], Tally]
+    classes: dict[str, StepFigures]
+    actions: dict[tuple[str, str, str], StepFigures]
     """By app, action and class. Those with the most open cases come first, and then the most used."""
     actions_left_out: int
-    left_out: Tally
-    whole: Tally
+    left_out: StepFigures
+    whole: StepFigures
 
     @property
     def statuses(self) -> list[str]:
@@ -69,13 +69,13 @@ class Overview:
 def overview_of(queries: Queries, apps: Apps) -> Overview:
     as_of = utc(time.time())
     rows = step_totals(queries, apps, CONFIRM_BOUNDS)
-    classes = {str(reversibility): Tally() for reversibility in Reversibility}
-    actions: dict[tuple[str, str, str], Tally] = {}
-    whole, left_out = Tally(), Tally()
+    classes = {str(reversibility): StepFigures() for reversibility in Reversibility}
+    actions: dict[tuple[str, str, str], StepFigures] = {}
+    whole, left_out = StepFigures(), StepFigures()
     for row in rows:
-        action = actions.setdefault((row.app, row.action, row.reversibility), Tally())
-        for tally in (whole, classes[row.reversibility], action):
-            tally.add(row)
+        action = actions.setdefault((row.app, row.action, row.reversibility), StepFigures())
+        for figures in (whole, classes[row.reversibility], action):
+            figures.add(row)
     ranked = sorted(actions.items(), key=lambda item: (-item[1].statuses["needs_human"], -item[1].steps, item[0]))
     shown = dict(ranked[:_ACTIONS_SHOWN])
     for row in rows:

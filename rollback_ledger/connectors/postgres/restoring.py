@@ -12,7 +12,7 @@ from rollback_ledger.connectors.postgres.changes import Changes
 from rollback_ledger.connectors.postgres.connections import Connection, one_row
 from rollback_ledger.connectors.postgres.installation import FULL_NAME, IS_OURS
 from rollback_ledger.connectors.postgres.inverses import writes_for
-from rollback_ledger.connectors.postgres.watching import Tally, Watch
+from rollback_ledger.connectors.postgres.watching import Watch, WrittenRows
 
 _TRIGGERS_AND_RULES = f"""
 SELECT {FULL_NAME}, hook, enabled = 'A', pg_has_role(relowner, 'USAGE') FROM pg_class class JOIN (
@@ -51,7 +51,7 @@ def restore(connection: Connection, changed: list[Changes], parked: Container[st
     writes = [(each, kind, text) for each in changed for kind, text in writes_for(connection, each, parked)]
     parts = ", ".join(f"write_{place} AS ({text} RETURNING 1)" for place, (_, _, text) in enumerate(writes))
     counting = ", ".join(f"(SELECT count(*) FROM write_{place})" for place in range(len(writes)))
-    tally, watch = Tally(connection, of_all_tables=True), Watch(connection)
+    written_rows, watch = WrittenRows(connection, of_all_tables=True), Watch(connection)
     counts = one_row(connection, f"WITH {parts} SELECT {counting}")
     connection.execute("SET CONSTRAINTS ALL IMMEDIATE")
 
@@ -60,7 +60,7 @@ def restore(connection: Connection, changed: list[Changes], parked: Container[st
         meant[changes.table.name] += count
         if kind == "delete" and not changes.table.key and count != changes.inserted:
             raise NotAsBefore(f"rows of {changes.table.name} are missing, and with no key they may have been edited")
-    if others := tally.so_far() - meant:
+    if others := written_rows.so_far() - meant:
         raise NotAsBefore(f"it would also change other rows, in {', '.join(sorted(others))}")
     watch.check()
     for changes in changed:

@@ -17,7 +17,7 @@ from rollback_ledger.connectors.postgres.parking import park
 from rollback_ledger.connectors.postgres.restoring import NotAsBefore, restore, triggers_off
 from rollback_ledger.connectors.postgres.tables import describe
 from rollback_ledger.connectors.postgres.transactions import milliseconds, without_rows_in_errors
-from rollback_ledger.connectors.postgres.watching import Tally
+from rollback_ledger.connectors.postgres.watching import WrittenRows
 from rollback_producers.errors import Conflict, Covered, RetryAfter
 from rollback_producers.step import Step
 from rollback_schemas.limits import split_step_id
@@ -170,9 +170,9 @@ def _put_back(connection: Connection, changed: list[Changes]) -> None:
         if conflict := obstacles.conflict():
             raise conflict
         try:
-            tally = Tally(connection, of_all_tables=True)
+            written_rows = WrittenRows(connection, of_all_tables=True)
             meant = park(connection, changed)
-            written = tally.so_far()
+            written = written_rows.so_far()
             # A cascade from parking reaches only the step's own rows, but a trigger could write anywhere.
             if still_on and written - meant:
                 raise NotAsBefore("it would also change other rows")

@@ -26,7 +26,7 @@ ORDER BY 2
 """
 
 
-class Tally:
+class WrittenRows:
     """Rows written from now on. The server's counts include earlier transactions, so only differences mean anything."""
 
     def __init__(self, connection: Connection, *, of_all_tables: bool) -> None:
@@ -49,11 +49,11 @@ class Watch:
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        self._tally = Tally(connection, of_all_tables=False)
+        self._written_rows = WrittenRows(connection, of_all_tables=False)
 
     def check(self) -> list[int]:
         """Returns the tables and views that the transaction has opened for writing."""
-        for table in sorted(self._tally.so_far()):
+        for table in sorted(self._written_rows.so_far()):
             if table.startswith("rollback_ledger."):
                 raise _refusal(f"it writes to {table}, which holds what undoes other steps")
             if table.startswith("pg_catalog.pg_largeobject"):
