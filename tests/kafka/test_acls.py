@@ -1,7 +1,6 @@
 """Each role does its work with the ACLs that the docs list for it, and no others."""
 
 import re
-import signal
 from contextlib import closing
 
 import httpx
@@ -13,7 +12,7 @@ from rollback_ledger import Ledger, Subscription
 from rollback_producers.errors import LedgerUnavailable
 from tests.kafka import fleet_app
 from tests.support.helpdesk import failing, outcome
-from tests.support.kafka import KafkaLedger, new_broker, start_command, until_said
+from tests.support.kafka import KafkaLedger, running_broker, start_command, until_said
 from tests.support.tools import ROOT, cli
 from tests.support.waiting import PATIENCE, until
 
@@ -67,10 +66,8 @@ def guarded(tmp_path_factory):
         "sasl.enabled.mechanisms": "PLAIN",
         "listener.name.sasl_plaintext.plain.sasl.jaas.config": f"{module} required {users};",
     }
-    broker = new_broker(tmp_path_factory.mktemp("guarded"), ("SASL_PLAINTEXT",), properties)
-    broker.start()
-    yield broker
-    broker.stop(signal.SIGKILL)
+    with running_broker(tmp_path_factory.mktemp("guarded"), ("SASL_PLAINTEXT",), properties) as broker:
+        yield broker
 
 
 @pytest.fixture

@@ -16,7 +16,7 @@ from rollback_ledger.casework import Casework
 from rollback_ledger.cli.common import connect
 from rollback_producers.errors import LedgerUnavailable
 from tests.support.helpdesk import Helpdesk, failing, outcome
-from tests.support.kafka import KafkaLedger, cloud_event, new_broker
+from tests.support.kafka import KafkaLedger, cloud_event, running_broker
 from tests.support.tools import COMMAND
 from tests.support.waiting import PATIENCE, until
 
@@ -30,10 +30,8 @@ def quick_takeover(isolated, monkeypatch):
 
 @pytest.fixture(scope="module")
 def own_broker(tmp_path_factory):
-    broker = new_broker(tmp_path_factory.mktemp("restarted"))
-    broker.start()
-    yield broker
-    broker.stop(signal.SIGKILL)
+    with running_broker(tmp_path_factory.mktemp("restarted")) as broker:
+        yield broker
 
 
 @pytest.fixture

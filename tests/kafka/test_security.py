@@ -1,7 +1,6 @@
 """TLS and SASL, against a broker that requires them."""
 
 import logging
-import signal
 import ssl
 from contextlib import closing
 
@@ -12,7 +11,7 @@ from rollback_ledger import Ledger
 from rollback_producers.errors import LedgerUnavailable
 from tests.support.certificates import issue, without_key_usage
 from tests.support.helpdesk import Helpdesk, failing, outcome
-from tests.support.kafka import KafkaLedger, new_broker
+from tests.support.kafka import KafkaLedger, running_broker
 from tests.support.tools import COMMAND, cli
 
 PASSWORD = "correct-horse-battery"
@@ -36,15 +35,11 @@ def secured(tmp_path_factory):
         properties[f"{listener}.plain.sasl.jaas.config"] = plain
         for bits in (256, 512):
             properties[f"{listener}.scram-sha-{bits}.sasl.jaas.config"] = f"{modules}.scram.ScramLoginModule required;"
-    broker = new_broker(folder, ("SSL", "SASL_PLAINTEXT", "SASL_SSL"), properties)
-    broker.start()
-    try:
+    with running_broker(folder, ("SSL", "SASL_PLAINTEXT", "SASL_SSL"), properties) as broker:
         with closing(KafkaLedger(broker.address).cluster.admin()) as admin:
             for mechanism in ("SCRAM-SHA-256", "SCRAM-SHA-512"):
                 admin.alter_user_scram_credentials([UserScramCredentialUpsertion("agent", mechanism, PASSWORD)])
         yield broker
-    finally:
-        broker.stop(signal.SIGKILL)
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ from rollback_processors.kafka.topics import Inspector
 from rollback_producers.kafka import cluster, outages
 from rollback_producers.kafka.writer import Writer
 from tests.support.helpdesk import Helpdesk, failing, outcome
-from tests.support.kafka import KafkaLedger, new_broker, start_command, until_said
+from tests.support.kafka import KafkaLedger, running_broker, start_command, until_said
 from tests.support.waiting import PATIENCE, until
 
 WAITING = "Waiting for the brokers"
@@ -34,10 +34,8 @@ def own_broker(tmp_path_factory):
         "sasl.enabled.mechanisms": "PLAIN",
         "listener.name.sasl_plaintext.plain.sasl.jaas.config": f'{module} required user_agent="right";',
     }
-    broker = new_broker(tmp_path_factory.mktemp("late"), ("SASL_PLAINTEXT",), properties)
-    broker.start()
-    yield broker
-    broker.stop(signal.SIGKILL)
+    with running_broker(tmp_path_factory.mktemp("late"), ("SASL_PLAINTEXT",), properties) as broker:
+        yield broker
 
 
 @pytest.mark.timeout(400)

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import signal
 
 import pytest
 
@@ -10,7 +9,7 @@ from rollback_ledger import Ledger
 from rollback_producers.errors import LedgerUnavailable
 from tests.kafka import token_issuer
 from tests.support.helpdesk import Helpdesk, failing, outcome
-from tests.support.kafka import KafkaLedger, new_broker, start_command, until_said
+from tests.support.kafka import KafkaLedger, running_broker, start_command, until_said
 from tests.support.tools import COMMAND, ROOT, cli
 from tests.support.waiting import until
 
@@ -24,10 +23,8 @@ def checks_tokens(tmp_path_factory):
         f"{listener}.sasl.jaas.config": f'{module} required unsecuredLoginStringClaim_sub="broker";',
         "connections.max.reauth.ms": "3600000",
     }
-    broker = new_broker(tmp_path_factory.mktemp("tokens"), ("SASL_PLAINTEXT",), properties)
-    broker.start()
-    yield broker
-    broker.stop(signal.SIGKILL)
+    with running_broker(tmp_path_factory.mktemp("tokens"), ("SASL_PLAINTEXT",), properties) as broker:
+        yield broker
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import multiprocessing
 import os
 import signal
 import uuid
-from contextlib import closing
+from contextlib import closing, contextmanager
 from datetime import UTC, datetime
 
 import pytest
@@ -31,6 +31,16 @@ def new_broker(folder, secured=(), properties=None):
     require("java", HOW_TO_INSTALL)
     require("mvn", HOW_TO_INSTALL)
     return Broker(folder, secured=secured, properties=_PROPERTIES | (properties or {}))
+
+
+@contextmanager
+def running_broker(folder, secured=(), properties=None):
+    broker = new_broker(folder, secured, properties)
+    broker.start()
+    try:
+        yield broker
+    finally:
+        broker.stop(signal.SIGKILL)
 
 
 class KafkaLedger:
@@ -143,11 +153,9 @@ def _run_processor(url, environment, announce):
 
 @pytest.fixture(scope="session")
 def broker(tmp_path_factory):
-    """Shared, so a test that stops or secures a broker starts its own with `new_broker`."""
-    broker = new_broker(tmp_path_factory.mktemp("broker"))
-    broker.start()
-    yield broker
-    broker.stop(signal.SIGKILL)
+    """Shared, so a test that stops or secures a broker starts its own with `running_broker`."""
+    with running_broker(tmp_path_factory.mktemp("broker")) as broker:
+        yield broker
 
 
 @pytest.fixture
