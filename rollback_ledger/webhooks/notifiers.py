@@ -32,7 +32,9 @@ class Notifier(Destination):
         try:
             from rollback_ledger.webhooks.apprise_channel import AppriseChannel
         except ModuleNotFoundError:
-            raise ValueError('notifications need Apprise. Install the extra: pip install ".[apprise]"') from None
+            raise ValueError(
+                'notifications need Apprise. Install the `apprise` extra, or: pip install "apprise<3"'
+            ) from None
         self._channel = AppriseChannel(self._read_url(), self.link_to, self.timeout)
         if self.console_url is None:
             raise ValueError(NEEDS_CONSOLE)

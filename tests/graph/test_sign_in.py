@@ -59,5 +59,5 @@ def test_a_wrong_secret_is_an_error_that_does_not_show_it(connect, http, tenant)
 def test_without_msal_the_error_names_the_extra(connect, http, tenant, monkeypatch):
     monkeypatch.setitem(sys.modules, "msal", None)
     _, graph = connect(app(http))
-    with pytest.raises(GraphError, match=r"\[graph\]"):
+    with pytest.raises(GraphError, match="the `graph` extra"):
         graph.user_id(tenant.add("user"))

@@ -215,5 +215,5 @@ def test_without_the_extra_it_says_what_to_install(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "apprise", None)
     monkeypatch.delitem(sys.modules, "rollback_ledger.webhooks.apprise_channel", raising=False)
     (tmp_path / "webhooks.toml").write_text(GOOD)
-    with pytest.raises(InvalidInput, match=r'pip install "\.\[apprise\]"'):
+    with pytest.raises(InvalidInput, match="Install the `apprise` extra"):
         read_endpoints(tmp_path / "webhooks.toml")

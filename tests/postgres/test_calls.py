@@ -169,6 +169,6 @@ def test_the_sweep(shop):
 def test_without_psycopg_the_import_names_the_extra():
     code = "import sys; sys.modules['psycopg'] = None; import rollback_ledger.connectors.postgres"
     assert (
-        'pip install ".[postgres]"'
+        'pip install "psycopg[binary]"'
         in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
     )

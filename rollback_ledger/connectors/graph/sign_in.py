@@ -67,5 +67,5 @@ class AppSignIn:
         try:
             import msal  # type: ignore[import-untyped]
         except ImportError:
-            raise GraphError('Signing in needs MSAL. Install the extra: pip install ".[graph]"') from None
+            raise GraphError("Signing in needs MSAL. Install the `graph` extra, or: pip install msal") from None
         return msal.ConfidentialClientApplication(self._client_id, **self._options)

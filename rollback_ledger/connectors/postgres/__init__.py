@@ -3,7 +3,9 @@
 try:
     import psycopg  # noqa: F401
 except ImportError as error:
-    raise ImportError('PostgreSQL actions need psycopg 3. Install the extra: pip install ".[postgres]"') from error
+    raise ImportError(
+        'PostgreSQL actions need psycopg 3. Install the `postgres` extra, or: pip install "psycopg[binary]"'
+    ) from error
 
 from rollback_ledger.connectors.postgres.actions import PostgresActions
 from rollback_ledger.connectors.postgres.errors import PostgresError, StatementRefused
