@@ -1,4 +1,4 @@
-# The whole system on one machine, with the demo's app. See docs/docker.md.
+# The whole system on one machine, with the demo's app. See docs/service.md.
 
 x-image: &image
   build: .

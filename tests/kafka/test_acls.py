@@ -31,7 +31,7 @@ OTHER_OPERATIONS = {
 
 
 def documented_acls(prefix):
-    page = (ROOT / "docs" / "kafka-security.md").read_text()
+    page = (ROOT / "docs" / "kafka.md").read_text()
     rows = page.partition("| Role |")[2].partition("\n\n")[0].splitlines()[2:]
     table = {}
     for row in rows:
@@ -171,7 +171,7 @@ def test_each_role_works_with_its_own_acls(ledger_with_acls, guarded, admin, bec
 def test_a_role_that_lacks_an_acl_is_told_where_to_find_them(ledger_with_acls, become):
     become("subscription")
     with (
-        pytest.raises(LedgerUnavailable, match=r"denied access .*events.* docs/kafka-security\.md"),
+        pytest.raises(LedgerUnavailable, match=r"denied access .*events.* docs/kafka\.md"),
         Ledger(fleet_app.actions, ledger_with_acls.url),
     ):
         pass

@@ -137,6 +137,6 @@ def test_a_ledger_that_celery_opened_before_the_fork_still_rolls_back(deployment
 
 
 def test_the_page_shows_the_code_that_is_tested():
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "web-and-task-workers.md").read_text(), re.DOTALL)
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "service.md").read_text(), re.DOTALL)
     sources = [(EXAMPLES / name).read_text() for name in ("web.py", "tasks.py")]
     assert [block in source for block, source in zip(blocks, sources, strict=True)] == [True, True]

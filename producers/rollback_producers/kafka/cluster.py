@@ -108,7 +108,7 @@ class Cluster:
         if kind.endswith("AuthorizationFailed"):
             return LedgerUnavailable(
                 f"Kafka at {self.url} denied access ({error}). Grant this user the ACLs of its role, which "
-                f"docs/kafka-security.md lists, on the topics and groups that begin with {self.topics.prefix}."
+                f"docs/kafka.md lists, on the topics and groups that begin with {self.topics.prefix}."
             )
         if kind == "InvalidSessionTimeout":
             return LedgerUnavailable(
