@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -16,12 +15,13 @@ from rollback_ledger.server.running import serving
 from rollback_ledger.server.tokens import Role, add_token, load_tokens
 from tests.support.contract import check_event
 from tests.support.helpdesk import outcome
-from tests.support.tools import ROOT, require
+from tests.support.pages import code
+from tests.support.tools import require
 from tests.support.waiting import until
 
 
 def blocks(language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / "other-languages.md").read_text(), re.DOTALL)
+    return code("docs/other-languages.md", language)
 
 
 TO_KAFKA, OVER_HTTP = blocks("sh")

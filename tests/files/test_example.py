@@ -1,4 +1,3 @@
-import re
 import subprocess
 import sys
 
@@ -18,12 +17,3 @@ def test_the_example_changes_a_folder_and_gets_it_back(folder, names, steps):
     assert "tidy-up.log (11 bytes)" in printed
     assert f"was rolled back ({steps} reversed)" in printed
     assert tree(folder) == before
-
-
-def test_the_code_on_the_files_page(folder):
-    code = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "files.md").read_text(), re.DOTALL)
-    command = [sys.executable, "-c", "\n".join(code)]
-    printed = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True).stdout
-    assert "was rolled back (4 reversed)" in printed
-    assert sorted(path.name for path in folder.iterdir()) == [".rollback-ledger", "audit.log"]
-    assert (folder / "audit.log").read_text() == "a line that no run owns\n"

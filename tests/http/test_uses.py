@@ -20,6 +20,7 @@ from rollback_ledger.testing import DrillFailed, MemoryLedger, VirtualClock, dri
 from rollback_ledger.tools import ToolCatalog
 from tests.http.simulator import Api
 from tests.http.support import ADA, verdicts
+from tests.support.pages import code
 from tests.support.tools import ROOT
 
 
@@ -158,6 +159,5 @@ def test_the_first_code_on_the_page(monkeypatch, capsys):
     api = Api(VirtualClock())
     reset(api)
     monkeypatch.setattr(httpx.HTTPTransport, "handle_request", lambda self, request: api(request))
-    code = re.search(r"```python\n(.*?)```", (ROOT / "docs" / "http.md").read_text(), re.DOTALL)[1]
-    exec(code, {})
+    exec(code("docs/http.md")[0], {})
     assert ("was rolled back (2 reversed)" in capsys.readouterr().out, api.records) == (True, {"/customers/7": ADA})

@@ -1,8 +1,8 @@
 import os
-import re
 import subprocess
 import sys
 
+from tests.support.pages import code
 from tests.support.tools import ROOT
 
 
@@ -17,9 +17,9 @@ def test_the_example_changes_rows_and_gets_them_back(db):
 
 def test_the_code_on_the_page(shop):
     before = shop.dump()
-    code = "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "postgres.md").read_text(), re.DOTALL))
+    program = "\n".join(code("docs/postgres.md"))
     environment = os.environ | {"DATABASE_URL": shop.dsn}
-    done = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, text=True, check=True)
+    done = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True, text=True, check=True)
     assert "was rolled back (2 reversed)" in done.stdout
     assert "Drill of postgres.execute" in done.stdout
     assert shop.dump() == before

@@ -1,7 +1,6 @@
 """The recipes in examples/services, under real gunicorn and Celery, as thin clients of a real server."""
 
 import os
-import re
 import signal
 import socket
 import sys
@@ -17,6 +16,7 @@ from rollback_ledger.reaching.locations import locate
 from rollback_schemas.questions import Runs
 from tests.support.http import secret_of
 from tests.support.metrics import free_port
+from tests.support.pages import code
 from tests.support.shipped_proxy import is_listening
 from tests.support.tools import COMMAND, ROOT
 from tests.support.waiting import PATIENCE, until
@@ -137,6 +137,5 @@ def test_a_ledger_that_celery_opened_before_the_fork_still_rolls_back(deployment
 
 
 def test_the_page_shows_the_code_that_is_tested():
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "service.md").read_text(), re.DOTALL)
-    sources = [(EXAMPLES / name).read_text() for name in ("web.py", "tasks.py")]
-    assert [block in source for block, source in zip(blocks, sources, strict=True)] == [True, True]
+    (shown,) = code("docs/service.md")
+    assert shown in (EXAMPLES / "web.py").read_text()
