@@ -20,8 +20,8 @@ from rollback_processors.storage import Queries, Store
 from rollback_processors.storage.database import Database
 from rollback_processors.timeline import timeline_of
 from rollback_processors.views import report_of
-from rollback_schemas.envelope import PAYLOADS, decode, decode_stored, encode, parse, validate, wrap
-from rollback_schemas.events import LEDGER_EVENTS
+from rollback_schemas.envelope import PAYLOADS, decode, decode_stored, encode, parse, reader_of, validate, wrap
+from rollback_schemas.events import LEDGER_EVENTS, EventUnreadable
 from rollback_schemas.limits import MAX_EVENT_BYTES, MAX_NESTING
 from rollback_schemas.packing import pack, unpack
 from rollback_schemas.records import model_of
@@ -172,6 +172,13 @@ def test_the_quick_reader_takes_only_what_pydantic_takes_and_reads_it_alike(hist
     assert (event := read(decode_stored)) == read(lambda body: validate(parse(body)))
     if read(decode) is not None:
         assert encode(unpack(event.subject, pack(event))) == encode(event)
+
+
+@pytest.mark.parametrize(
+    "payload", [each for each in LEDGER_EVENTS if each is not EventUnreadable], ids=lambda payload: payload.TYPE
+)
+def test_each_event_has_a_quick_reader(payload):
+    assert reader_of(payload.TYPE).type is payload
 
 
 def nested(levels):

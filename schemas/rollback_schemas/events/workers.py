@@ -50,7 +50,9 @@ class UndoReported(Answer):
     after: Reading | None = None
     needs_result: Annotated[bool | None, about("The undo went by a result that the step lacks.")] = None
     in_outage: Annotated[bool, about("The action's undos are failing in numbers: no attempt is used.")] = False
-    last_turn: Annotated[int | None, *bounds(ge=0), about("The newest turn on the resource at the time.")] = None
+    last_turn: Annotated[
+        Annotated[int, *bounds(ge=0)] | None, about("The newest turn on the resource at the time.")
+    ] = None
 
 
 class Confirmation(Reading, Payload):
