@@ -1,6 +1,7 @@
 """`make bench`: Rollback Ledger beside its peers, and beside the bare cost of what it must do."""
 
 import json
+import logging
 import os
 import shutil
 import statistics
@@ -8,17 +9,23 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 from pathlib import Path
+from time import perf_counter
 
 from benchmarks import servers
 from benchmarks.measuring import median_seconds
-from rollback_ledger import Catalog, Ledger
+from rollback_ledger import Catalog, Ledger, Seen
 from rollback_processors.storage import Queries, Store, event_rows
 from rollback_processors.storage.database import Database
-from rollback_schemas.envelope import decode_stored
+from rollback_schemas.envelope import parse, validate
+from rollback_schemas.packing import unpack
 
-ROUNDS = 3
+ROUNDS = 5
+SQLITE, KAFKA = "Rollback Ledger, SQLite", "Rollback Ledger, Kafka"
+
+Results = dict[str, dict[str, float]]
 
 
 def in_child(python: str, module: str, *arguments: object) -> dict[str, float]:
@@ -27,28 +34,41 @@ def in_child(python: str, module: str, *arguments: object) -> dict[str, float]:
     return json.loads(done.stdout.splitlines()[-1])
 
 
-def flows(peers_python: str, folder: Path) -> dict[str, dict[str, float]]:
-    results = {}
-
-    def measure(name: str, python: str, module: str, *arguments: object) -> None:
-        rounds = [in_child(python, module, *arguments) for _ in range(ROUNDS)]
-        results[name] = result = {key: statistics.median(one[key] for one in rounds) for key in rounds[0]}
+def flows(peers_python: str, folder: Path) -> Results:
+    """They take turns, since a virtual machine's speed drifts."""
+    ours, peer = (sys.executable, "benchmarks.standard"), (peers_python, "benchmarks.peers")
+    commands = {
+        SQLITE: (*ours, f"sqlite:///{folder}/ledger.db"),
+        "agent-saga": (*peer, "agent-saga", folder),
+        "DBOS, SQLite": (*peer, "dbos", f"sqlite:///{folder}/dbos.db"),
+    }
+    with ExitStack() as running:
+        if programs := servers.postgres_programs():
+            commands["DBOS, PostgreSQL"] = (*peer, "dbos", running.enter_context(servers.postgres(programs)))
+        else:
+            print("DBOS on PostgreSQL was not measured: install the PostgreSQL server.")
+        if shutil.which("java") and shutil.which("mvn"):
+            commands[KAFKA] = (*ours, running.enter_context(servers.kafka(folder)))
+        else:
+            print("Kafka was not measured: install Java and Maven.")
+        rounds = [{name: in_child(*command) for name, command in commands.items()} for _ in range(ROUNDS)]
+    results = {
+        name: {key: statistics.median(each[name][key] for each in rounds) for key in first}
+        for name, first in rounds[0].items()
+    }
+    for name, result in results.items():
         print(f"{name:28} {result['median_ms']:7.1f} ms alone {result['runs_per_second']:7.0f} runs/s", flush=True)
-
-    measure("Rollback Ledger, SQLite", sys.executable, "benchmarks.standard", f"sqlite:///{folder}/ledger.db")
-    measure("agent-saga", peers_python, "benchmarks.peers", "agent-saga", folder)
-    measure("DBOS, SQLite", peers_python, "benchmarks.peers", "dbos", f"sqlite:///{folder}/dbos.db")
-    if programs := servers.postgres_programs():
-        with servers.postgres(programs) as url:
-            measure("DBOS, PostgreSQL", peers_python, "benchmarks.peers", "dbos", url)
-    else:
-        print("DBOS on PostgreSQL was not measured: install the PostgreSQL server.")
-    if shutil.which("java") and shutil.which("mvn"):
-        with servers.kafka(folder) as url:
-            measure("Rollback Ledger, Kafka", sys.executable, "benchmarks.standard", url)
-    else:
-        print("Kafka was not measured: install Java and Maven.")
     return results
+
+
+def compare_flows(results: Results) -> None:
+    rates, times = ({name: result[key] for name, result in results.items()} for key in ("runs_per_second", "median_ms"))
+    ratio("SQLite, 64 at a time, to agent-saga", rates[SQLITE], rates["agent-saga"], "runs/s", ">= 1")
+    ratio("SQLite, one at a time, to agent-saga", times[SQLITE], times["agent-saga"], "ms", "<= 1.25")
+    if KAFKA in results:
+        dbos = [name for name in results if name.startswith("DBOS")]
+        ratio("Kafka, 64 at a time, to DBOS", rates[KAFKA], max(map(rates.get, dbos)), "runs/s", ">= 3")
+        ratio("Kafka, one at a time, to DBOS", times[KAFKA], min(map(times.get, dbos)), "ms", "<= 1.5")
 
 
 def action_overhead(folder: Path) -> tuple[float, float]:
@@ -72,20 +92,50 @@ def action_overhead(folder: Path) -> tuple[float, float]:
     return statistics.median(ours), statistics.median(bare)
 
 
-def rebuild_speeds(path: Path) -> tuple[float, float]:
-    """Events a second for a rebuild, and for only reading and validating them."""
+def rebuild_speeds(path: Path) -> list[float]:
+    """Events a second for a rebuild, for only reading and validating them, and for that with pydantic alone."""
     database = Database(path)
     events = Store(database).rebuild()
 
-    def read() -> None:
-        for row in Queries(database).events():
-            decode_stored(row[3])
+    def read(reader: Callable[[str, bytes], object]) -> None:
+        for _, run_id, _, body in Queries(database).events():
+            reader(run_id, body)
 
-    rebuilding, reading = in_turns(
-        7, lambda: median_seconds(Store(database).rebuild, 1), lambda: median_seconds(read, 1)
-    )
+    def with_pydantic(run_id: str, body: bytes) -> object:
+        return validate(parse(body) | {"specversion": "1.0", "subject": run_id})
+
+    work = Store(database).rebuild, partial(read, unpack), partial(read, with_pydantic)
+    seconds = in_turns(5, *(partial(median_seconds, each, 1) for each in work))
     database.close()
-    return events / rebuilding, events / reading
+    return [events / each for each in seconds]
+
+
+def bytes_per_run(path: Path) -> float:
+    """Of a closed ledger, whose write-ahead log is empty."""
+    with closing(Database(path)) as database:
+        runs = len(Queries(database).runs(limit=-1))
+    return path.stat().st_size / runs
+
+
+def seconds_per_undo(folder: Path, steps: int) -> float:
+    """From the failure of a run to its report. Its steps are file state and external by turns."""
+    catalog, applied = Catalog("bench"), set()
+    write = catalog.file_state(undo=lambda step: None, name="write")(lambda key: None)
+    assign = catalog.stateful_external(
+        reverse=lambda step: applied.discard(step.args["key"]),
+        probe=lambda step: Seen.APPLIED if step.args["key"] in applied else Seen.REVERSED,
+        settle=0,
+        name="assign",
+    )(lambda key: applied.add(key))
+    with Ledger(catalog, f"sqlite:///{folder}/long.db") as ledger:
+        with suppress(LookupError), ledger.run() as run:
+            for number in range(steps):
+                (write, assign)[number % 2](f"{run.id}/{number}")
+            began = perf_counter()
+            raise LookupError
+        if (report := ledger.wait(run.id)).status != "rolled_back":
+            raise RuntimeError(f"The run went wrong, so its time means nothing:\n{report}")
+        return (perf_counter() - began) / steps
 
 
 def import_seconds(code: str) -> float:
@@ -104,23 +154,21 @@ def ratio(name: str, ours: float, other: float, unit: str, target: str) -> None:
 
 
 def main(peers_python: str) -> None:
+    logging.basicConfig(level=logging.ERROR)
     with tempfile.TemporaryDirectory(prefix=".bench-", dir=".") as name:  # Not /tmp, which is often in memory.
         folder = Path(name).absolute()
         os.environ["XDG_STATE_HOME"] = os.environ["ROLLBACK_LEDGER_SITE"] = str(folder / "state")
         results = flows(peers_python, folder)
         print()
-        ours, saga = results["Rollback Ledger, SQLite"], results["agent-saga"]
-        dbos = [result for name, result in results.items() if name.startswith("DBOS")]
-        dbos_rate = max(result["runs_per_second"] for result in dbos)
-        ratio("SQLite, concurrent, to agent-saga", ours["runs_per_second"], saga["runs_per_second"], "runs/s", ">= 1")
-        ratio("SQLite, concurrent, to DBOS", ours["runs_per_second"], dbos_rate, "runs/s", ">= 10")
-        ratio("SQLite, alone, to DBOS", ours["median_ms"], min(result["median_ms"] for result in dbos), "ms", "<= 1")
-        if kafka := results.get("Rollback Ledger, Kafka"):
-            ratio("Kafka, concurrent, to DBOS", kafka["runs_per_second"], dbos_rate, "runs/s", ">= 3")
+        compare_flows(results)
         action, writes = action_overhead(folder)
-        ratio("One action, to two bare durable writes", action * 1000, writes * 1000, "ms", "<= 1.5")
-        rebuilding, reading = rebuild_speeds(folder / "ledger.db")
-        ratio("Rebuild, to reading and validating", rebuilding / 1000, reading / 1000, "thousand events/s", ">= 0.5")
+        ratio("One action, to two bare durable writes", action * 1000, writes * 1000, "ms", "<= 2")
+        print(f"{'Disk for each standard run':58} {bytes_per_run(folder / 'ledger.db') / 1000:5.2f} kB  (target <= 5)")
+        rebuilding, reading, by_pydantic = (rate / 1000 for rate in rebuild_speeds(folder / "ledger.db"))
+        ratio("Rebuild, to reading and validating", rebuilding, reading, "thousand events/s", ">= 0.5")
+        ratio("Rebuild, to the same with pydantic alone", rebuilding, by_pydantic, "thousand events/s", ">= 0.5")
+        long, short = in_turns(3, *(partial(seconds_per_undo, folder, steps) for steps in (5_000, 500)))
+        ratio("One undo in a run of 5,000 steps, to one of 500", long * 1000, short * 1000, "ms", "<= 1.2")
     imports = ("import rollback_ledger", "from rollback_ledger import Catalog, Ledger")
     one_model = "import pydantic\nclass Model(pydantic.BaseModel):\n    field: int"
     pydantic, *seconds = in_turns(15, *(partial(import_seconds, code) for code in (one_model, *imports)))

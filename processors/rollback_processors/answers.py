@@ -169,7 +169,7 @@ class Answers:
 
 
 def has_settled(run: RunState) -> bool:
-    return run.status is not None and run.status.settled and not run.importing
+    return (status := run.status) is not None and status.settled and not run.importing
 
 
 def awaits_snapshot(run: RunState) -> bool:

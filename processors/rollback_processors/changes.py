@@ -1,7 +1,8 @@
 """What one folded event changed, and the messages that follow from it."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from rollback_processors.core import RunState, StepState
 from rollback_processors.views import case_of, command_of
@@ -20,7 +21,7 @@ _CASE_CHANGES: dict[type, str] = {
 }
 
 
-class Change(NamedTuple):
+class Change(Struct, frozen=True, gc=False):
     position: int
     """The event's place in the local `events` table."""
     event: Event

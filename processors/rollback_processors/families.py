@@ -40,6 +40,13 @@ class Tree(NamedTuple):
     def is_shown_to(self, apps: Apps) -> bool:
         return apps is None or self.run.agent.app in apps
 
+    def shown_to(self, apps: Apps) -> Iterator["Tree"]:
+        """Itself and its descendants, but for those below one that is hidden."""
+        if self.is_shown_to(apps):
+            yield self
+            for child in self.children.values():
+                yield from child.shown_to(apps)
+
     def runs(self) -> Iterator[RunState]:
         """Children before their parents."""
         for tree in self.children.values():

@@ -117,7 +117,7 @@ class Resources:
 
     def _clearance(self, run: RunState, step: StepState, apps: Apps = None) -> UndoClearance:
         resource, ours = step.intent.resource or "", use_of(run, step)
-        uses = self._uses_around(resource, ours)
+        uses = self._uses_around(resource, ours, undoing_turn=ours.turn)
         last_turn = turns.last_turn(ours, uses)
         if not step.prior_checked and (doubt := self._doubt_about_prior(run, step, ours, apps)):
             return UndoClearance(last_turn, UndoOutcome.PRIOR_DOUBTED, doubt)
@@ -179,8 +179,8 @@ class Resources:
                 known[use] = _time_of_last_write(step), priors.write_of(use.run_id, step)
         return [known[use] for use in uses]
 
-    def _uses_around(self, resource: str, ours: Use) -> list[Use]:
-        uses = self._queries.uses(resource, ours.run_id)
+    def _uses_around(self, resource: str, ours: Use, undoing_turn: int | None = None) -> list[Use]:
+        uses = self._queries.uses(resource, ours.run_id, undoing_turn=undoing_turn)
         # In a long history, a step with the same turn may not be among the newest.
         is_whole = len(uses) < self._queries.USES_AT_EACH_STAGE
         return uses if is_whole else [*uses, *self._queries.uses_up_to(resource, ours.turn)]

@@ -89,8 +89,15 @@ class Action:
     @cached_property
     def undoes_without_blocking(self) -> bool:
         """Whether its commands can be carried out on an event loop."""
-        handlers = filter(None, (self.undo, self.probe, self.snapshot))
-        return not self.has_guard and all(map(inspect.iscoroutinefunction, handlers))
+        return not self.has_guard and self.async_handlers == self._handlers
+
+    @cached_property
+    def async_handlers(self) -> list[Handler]:
+        return list(filter(inspect.iscoroutinefunction, self._handlers))
+
+    @property
+    def _handlers(self) -> list[Handler]:
+        return [handler for handler in (self.undo, self.probe, self.snapshot) if handler is not None]
 
     def record_call(self, args: tuple[Any, ...], kwargs: dict[str, Any], secrets: set[str]) -> RecordedCall:
         """`secrets` has those that the run has met so far, and gets the ones in these arguments."""

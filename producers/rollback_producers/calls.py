@@ -28,8 +28,8 @@ class Call(NamedTuple):
 
     def perform(self, waits: Waits) -> Any:
         recording, args, kwargs = self
-        with recording.scope() as held:
-            complete(recording.begin(waits, held))
+        with recording:
+            complete(recording.begin(waits))
             try:
                 with recording.as_current_step():
                     result = finished(recording.action.function(*args, **kwargs), recording.action.name)
@@ -43,8 +43,8 @@ class Call(NamedTuple):
     def opened(self, waits: Waits, *, encloses: bool) -> Iterator[OpenStep]:
         """The block stands in for the action's function. If it `encloses`, the steps begun in it are nested in it."""
         recording = self.recording
-        with recording.scope() as held:
-            complete(recording.begin(waits, held))
+        with recording:
+            complete(recording.begin(waits))
             opened = OpenStep(recording.step)
             try:
                 with recording.as_current_step() if encloses else nullcontext():
@@ -56,8 +56,8 @@ class Call(NamedTuple):
 
     async def perform_async(self, waits: Waits) -> Any:
         recording, args, kwargs = self
-        with recording.scope() as held:
-            await recording.begin(waits, held)
+        with recording:
+            await recording.begin(waits)
             try:
                 with recording.as_current_step():
                     result = finished(await recording.action.function(*args, **kwargs), recording.action.name)

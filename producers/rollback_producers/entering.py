@@ -1,6 +1,7 @@
 """How a step waits for its resource. Who may have it is for the log's policy to say (rule 6)."""
 
-from contextlib import ExitStack
+from collections.abc import Callable
+from functools import partial
 
 from rollback_producers.action import Action
 from rollback_producers.errors import ResourceBusy
@@ -24,11 +25,11 @@ class Entering:
         self._waits = waits
         self._clock = session.author.clock
 
-    async def queue(self, held: ExitStack) -> None:
-        """Return once this process's earlier steps have left the resource. `held` keeps the later ones out."""
+    async def queue(self, releases: list[Callable[[], object]]) -> None:
+        """Return once this process's earlier steps have left the resource. Later ones wait for `releases`."""
         entrant, queues = self._entrant, self._session.queues
         place = queues.join(entrant.resource, step_id(entrant.run_id, entrant.number), entrant.enclosing)
-        held.callback(queues.leave, place)
+        releases.append(partial(queues.leave, place))
         while place.handover is not None and not place.handover.done():
             first = queues.first(place)
             await self._waits.for_peer(place.handover, self._patience(holder=True))

@@ -50,8 +50,11 @@ class StepFolder:
 
     def __init__(self, command: Command) -> None:
         self._command = command
-        self._folder = Path(unquote(command.folder or "", errors="surrogateescape"))
         self._called_elsewhere = False
+
+    @property
+    def _folder(self) -> Path:
+        return Path(unquote(self._command.folder or "", errors="surrogateescape"))
 
     def call(self, handler: Callable[[], Any]) -> Any:
         command = self._command

@@ -1,10 +1,8 @@
 """For what a forked child goes on using. A lock that another thread held at the fork is never released there."""
 
-import functools
 import os
 from collections.abc import Callable
-from contextlib import nullcontext
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakKeyDictionary
 
 T = TypeVar("T")
@@ -12,12 +10,24 @@ T = TypeVar("T")
 _SET_UPS: WeakKeyDictionary[Any, Callable[[Any], None]] = WeakKeyDictionary()
 
 
-class cached_property(functools.cached_property[T]):  # noqa: TID251
-    """As from Python 3.12. In 3.11, all instances of a class share one lock."""
+class _CachedProperty:
+    """As `functools.cached_property` is from Python 3.12. In 3.11, all instances of a class share one lock."""
 
-    def __init__(self, func: Callable[[Any], T]) -> None:
-        super().__init__(func)
-        self.lock = nullcontext()
+    def __init__(self, function: Callable[[Any], Any]) -> None:
+        self._function = function
+        self.__doc__ = function.__doc__
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        if instance is None:
+            return self
+        value = instance.__dict__[self._function.__name__] = self._function(instance)
+        return value
+
+
+if TYPE_CHECKING:
+    from functools import cached_property as cached_property  # noqa: TID251
+else:
+    cached_property = _CachedProperty
 
 
 def in_each_process(owner: T, set_up: Callable[[T], None]) -> None:

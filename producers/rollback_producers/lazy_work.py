@@ -46,6 +46,8 @@ def is_still_running(result: Any) -> bool:
 
 def handler_to_its_end(result: Any) -> Any:
     """For an undo, whose result nobody else would look at. What is left to do on an event loop is returned."""
+    if type(result) in _NEVER_LAZY:
+        return result
     if isinstance(result, Generator | map | filter | starmap):
         deque(result, maxlen=0)
     elif isinstance(result, AsyncGenerator):

@@ -1,9 +1,10 @@
 """Records one step: its intent before the action, and its result after (rules 1, 2 and 6)."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from hashlib import blake2b
 from typing import Any, NamedTuple, TypeVar
 
@@ -41,6 +42,8 @@ class CallId(NamedTuple):
 
 
 class Recording:
+    """Its `with` block spans the whole step, and holds its locks."""
+
     def __init__(
         self,
         session: Session,
@@ -52,6 +55,7 @@ class Recording:
         attempt: int | None = None,
     ) -> None:
         lease = writer.lease
+        self.id = step_id(lease.run_id, number)
         self.action = action
         self.number = number
         self.call = call
@@ -66,12 +70,14 @@ class Recording:
         self._observer: Observer | None = None
         self._folder: str | None = None
         self._span = tracing.NO_SPAN
+        self._releases: list[Callable[[], object]] = []
+        self._guard: ExitStack | None = None
 
     @cached_property
     def step(self) -> Step:
         """Its arguments are read back from the record, so a handler sees now just what it would after a crash."""
         return Step(
-            id=step_id(self._lease.run_id, self.number),
+            id=self.id,
             run_id=self._lease.run_id,
             action=self.action.name,
             args=self.action.restore_args(self.call.args, self.call.withheld, self.call.types),
@@ -80,65 +86,61 @@ class Recording:
         )
 
     async def defer(self, waits: Waits) -> None:
-        await self._writer.announce(self._intent(StepDeferred), self.step, waits)
+        await self._writer.announce(self._intent(StepDeferred), self, waits)
         self.deferred = True
 
     async def after_the_fact(self, waits: Waits) -> None:
         """For a call that someone else has made. It joins its run even if that is being rolled back."""
-        with self.scope():
-            await self._writer.announce(self._intent(StepStarted, conditional=False), self.step, waits)
+        with self:
+            await self._writer.announce(self._intent(StepStarted, conditional=False), self, waits)
 
-    @contextmanager
-    def scope(self) -> Iterator[ExitStack]:
-        """Spans the whole step, and holds its locks."""
-        try:
-            with ExitStack() as held:
-                if self._lease.traceparent is not None:
-                    self._trace(held)
-                yield held
-        except NotApplied as error:
+    def __enter__(self) -> None:
+        if self._lease.traceparent is not None:
+            self._trace()
+
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+        if isinstance(error, NotApplied):
             # If this step is nested in another action, its NotApplied says nothing about that one.
             outer = CURRENT_STEP.get()
-            setattr(error, _PASSED_UP_TO, outer and outer.idempotency_key)
-            raise
+            setattr(error, _PASSED_UP_TO, outer and outer.step.idempotency_key)
+        try:
+            if self._guard is not None:
+                self._guard.__exit__(kind, error, traceback)
+        finally:
+            self._release()
+            self._span.end(error)
 
-    async def begin(self, waits: Waits, held: ExitStack) -> None:
-        """Return once the action may run. `held` gets the locks that must last until its result is recorded."""
-        action = self.action
-        if action.reversibility is Reversibility.TRUE_SIDE_EFFECT:
-            await self._seek_approval(waits)
-        self._session.leases.hold(self._lease)
-        held.callback(self._session.leases.release, self._lease)
-        if action.reversibility is Reversibility.FILE_STATE:
-            held.callback(await self._session.site.lock_step(self.step.id, waits.sleep))
+    async def begin(self, waits: Waits) -> None:
+        """Return once the action may run, with the locks that must last until its result is recorded."""
+        action, session, releases = self.action, self._session, self._releases
+        is_file = action.reversibility is Reversibility.FILE_STATE
+        if session.approve is not None and action.reversibility is Reversibility.TRUE_SIDE_EFFECT:
+            await self._seek_approval(session.approve, waits)
+        session.leases.hold(self._lease)
+        releases.append(partial(session.leases.release, self._lease))
+        if is_file:
+            releases.append(await session.site.lock_step(self.id, waits.sleep))
 
         entering = None
         if self.call.resource is not None:
             enclosing = ENCLOSING_STEPS.get()
             entrant = Entrant(self.call.resource, self._lease.run_id, self.number, action.terms.settle, enclosing)
-            entering = Entering(self._session, action, entrant, waits)
-            await entering.queue(held)
+            entering = Entering(session, action, entrant, waits)
+            await entering.queue(releases)
         while True:
             approach = None if entering is None else await entering.approach()
-            if action.reversibility is not Reversibility.FILE_STATE or not action.has_guard:
+            if not (is_file and action.has_guard):
                 if await self._start(entering, approach, waits):
                     return
                 continue
             with ExitStack() as guard:
                 guard.enter_context(action.guard(self.step))
                 if await self._start(entering, approach, waits):
-                    held.push(guard.pop_all())
+                    self._guard = guard.pop_all()
                     return
 
-    @contextmanager
-    def as_current_step(self) -> Iterator[None]:
-        step = self.step
-        token, steps_token = CURRENT_STEP.set(step), ENCLOSING_STEPS.set((*ENCLOSING_STEPS.get(), step.id))
-        try:
-            yield
-        finally:
-            ENCLOSING_STEPS.reset(steps_token)
-            CURRENT_STEP.reset(token)
+    def as_current_step(self) -> "_AsCurrentStep":
+        return _AsCurrentStep(self)
 
     async def returned(self, result: Any, waits: Waits) -> None:
         after = None
@@ -151,10 +153,10 @@ class Recording:
                 details["changed_nothing"] = True
             if loss is not None and self.action.undo is not None:
                 details |= {"result_omitted": True, "error": clip(f"The record does not hold all of it: {loss}.")}
-            await self._writer.finish(self._finish(StepStatus.APPLIED, **details, **after), self.step, waits)
+            await self._writer.finish(self._finish(StepStatus.APPLIED, **details, **after), self, waits)
         except InvalidInput as error:
             problem = describe(error, self.call.secrets, with_type=False)
-            logger.warning("Step %r is recorded without its result. %s", self.step.id, problem)
+            logger.warning("Step %r is recorded without its result. %s", self.id, problem)
             after = await self._read_after(waits, returned=True) if after is None else after
             details = {"error": _STILL_RUNNING, "unfinished": True} if is_still_running(result) else {"error": problem}
             await self._record_somehow(self._finish(StepStatus.APPLIED, result_omitted=True, **details), after, waits)
@@ -163,12 +165,19 @@ class Recording:
         unfinished = isinstance(error, Unfinished)
         text = describe(error, self.call.secrets, with_type=not unfinished)
         if isinstance(error, NotApplied) and getattr(error, _PASSED_UP_TO, None) != self.idempotency_key:
-            await self._writer.finish(self._finish(StepStatus.NOT_APPLIED, error=text), self.step, waits)
+            await self._writer.finish(self._finish(StepStatus.NOT_APPLIED, error=text), self, waits)
         else:
             finish = self._finish(StepStatus.IN_DOUBT, error=text, unfinished=unfinished or None)
             await self._record_somehow(finish, await self._read_after(waits, returned=False), waits)
 
-    def _trace(self, held: ExitStack) -> None:
+    def _release(self) -> None:
+        if self._releases:
+            try:
+                self._releases.pop()()
+            finally:
+                self._release()
+
+    def _trace(self) -> None:
         action = self.action
         about: tracing.Attributes = {
             "app": self._session.app,
@@ -180,12 +189,12 @@ class Recording:
         }
         span = self._span = tracing.start(f"step {action.name}", about)
         self._writer.traceparent = span.traceparent
-        held.push(lambda kind, error, traceback: span.end(error))
-        held.enter_context(span.as_current())
+        within_span = span.as_current()
+        within_span.__enter__()
+        self._releases.append(partial(within_span.__exit__, None, None, None))
 
-    async def _seek_approval(self, waits: Waits) -> None:
-        approve = self._session.approve
-        if approve is None or await waits.call(approve, self.step, None) is True:
+    async def _seek_approval(self, approve: Callable[[Step], Any], waits: Waits) -> None:
+        if await waits.call(approve, self.step, None) is True:
             return
         refusal = NotApproved(f"{self.action.name} was not approved, so it was not performed.")
         if not self.deferred:
@@ -204,7 +213,7 @@ class Recording:
             self.step, prior = observer.step, observer.prior
         intent = self._intent(StepStarted, turn=0 if approach is None else approach.turn, **prior, **where)
         try:
-            await self._writer.announce(intent, self.step, waits)
+            await self._writer.announce(intent, self, waits)
             if entering is not None and approach is not None and not await entering.is_admitted(approach):
                 withdrawal = self._finish(StepStatus.NOT_APPLIED, error="Another step got to the resource first.")
                 await waits.result(self._lease.send(self._lease.event(withdrawal)))
@@ -226,10 +235,10 @@ class Recording:
 
     async def _record_somehow(self, finish: StepFinished, after: dict[str, Any], waits: Waits) -> None:
         try:
-            await self._writer.finish(records.replace(finish, **after), self.step, waits)
+            await self._writer.finish(records.replace(finish, **after), self, waits)
         except InvalidInput as error:
-            logger.warning("Step %r is recorded without the snapshot after it. %s", self.step.id, error)
-            await self._writer.finish(finish, self.step, waits)
+            logger.warning("Step %r is recorded without the snapshot after it. %s", self.id, error)
+            await self._writer.finish(finish, self, waits)
 
     async def _read_after(
         self, waits: Waits, *, returned: bool, recorded: tuple[Any, Any, bool] | None = None
@@ -282,4 +291,19 @@ class Recording:
 
     def _next_steps(self, result: Any) -> tuple[str, ...]:
         run_id, args = self._lease.run_id, self.call.args
-        return tuple(next_steps.render(template, run_id, args, result) for template in self.action.next_steps)
+        return tuple([next_steps.render(template, run_id, args, result) for template in self.action.next_steps])
+
+
+class _AsCurrentStep:
+    __slots__ = ("_recording", "_tokens")
+
+    def __init__(self, recording: Recording) -> None:
+        self._recording = recording
+
+    def __enter__(self) -> None:
+        recording = self._recording
+        self._tokens = CURRENT_STEP.set(recording), ENCLOSING_STEPS.set((*ENCLOSING_STEPS.get(), recording.id))
+
+    def __exit__(self, *exception: object) -> None:
+        ENCLOSING_STEPS.reset(self._tokens[1])
+        CURRENT_STEP.reset(self._tokens[0])

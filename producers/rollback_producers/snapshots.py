@@ -25,7 +25,7 @@ class Holder(NamedTuple):
 
 
 @dataclass
-class Tally:
+class Amount:
     snapshots: int = 0
     bytes: int = 0
 
@@ -66,9 +66,9 @@ class Snapshots:
             )
         return content
 
-    def prune(self, may_go: Callable[[Holder], bool], *, dry_run: bool) -> tuple[Tally, Tally]:
+    def prune(self, may_go: Callable[[Holder], bool], *, dry_run: bool) -> tuple[Amount, Amount]:
         """Delete the snapshots that all their holders can spare. Returns what went and what was kept."""
-        pruned, kept = Tally(), Tally()
+        pruned, kept = Amount(), Amount()
         for folder in sorted(self._root.glob("[0-9a-f]" * 64)):
             with self._lock(folder.name), suppress(FileNotFoundError):  # Another prune may be ahead of us.
                 files = sorted(folder.iterdir())

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field, fields
-from typing import Any
+from typing import Any, Protocol
 
 from rollback_producers.errors import NoActiveRun
 from rollback_producers.secrets import Withheld, withheld_error
@@ -103,7 +103,15 @@ class ObservedStep(Step):
 
 _FIELDS = frozenset(each.name for each in fields(Step))
 
-CURRENT_STEP: ContextVar[Step | None] = ContextVar("rollback_ledger_step", default=None)
+
+class StepSource(Protocol):
+    """Most actions never ask for their `Step`, so it is built only when something does."""
+
+    @property
+    def step(self) -> Step: ...
+
+
+CURRENT_STEP: ContextVar[StepSource | None] = ContextVar("rollback_ledger_step", default=None)
 ENCLOSING_STEPS: ContextVar[tuple[str, ...]] = ContextVar("rollback_ledger_enclosing_steps", default=())
 """The ids of the steps whose actions the running code was called from, outermost first."""
 CONVERSATION: ContextVar[str | None] = ContextVar("rollback_ledger_conversation", default=None)
@@ -112,7 +120,7 @@ CONVERSATION: ContextVar[str | None] = ContextVar("rollback_ledger_conversation"
 
 def current_step() -> Step:
     """The step of the action that is running, for its `idempotency_key` above all."""
-    step = CURRENT_STEP.get()
-    if step is None:
+    source = CURRENT_STEP.get()
+    if source is None:
         raise NoActiveRun("current_step() works only inside an action that was called within a run.")
-    return step
+    return source.step

@@ -74,8 +74,8 @@ class Suspending(Waits):
     async def for_ledger(self, change: Pending[Any], seconds: float) -> None:
         await self._clock.wait_for_async(change, seconds)
 
-    async def for_peer(self, handover: Pending[Any], seconds: float | None = None) -> None:
-        await handover.wait_async(seconds)
+    def for_peer(self, handover: Pending[Any], seconds: float | None = None) -> Coroutine[Any, Any, None]:
+        return handover.wait_async(seconds)
 
     async def call(self, handler: Callable[[Any], Any], argument: Any, timeout: float | None) -> Any:
         try:

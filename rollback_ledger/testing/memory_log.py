@@ -47,7 +47,7 @@ class MemoryLog(EmbeddedLog):
         """Append the events, and decide whatever is due."""
         with self._lock:
             commit = self._committer.commit([(event, pack(event)) for event in events])
-            for taker, command, claimed_at in commit.deliveries:
+            for taker, command, claimed_at in commit.handouts:
                 taker.start(command, claimed_at)
             self._tell_of(commit)
             return commit.receipts

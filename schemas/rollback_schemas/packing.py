@@ -4,7 +4,9 @@ It is still JSON, less what the row already tells, and less every field that has
 plain stays in its full form, and so does every row of format 1.
 """
 
-from typing import Any
+from collections.abc import Callable
+from functools import cache
+from typing import Any, Generic, TypeVar
 
 from msgspec import Raw, Struct
 from msgspec.json import Decoder, Encoder
@@ -14,22 +16,24 @@ from rollback_schemas.base import PLAUSIBLE_YEARS, Name, Time
 from rollback_schemas.envelope import NOT_PLAIN, Event, Source, may_be_plain, reader_of
 from rollback_schemas.limits import check_name
 
+_Data = TypeVar("_Data")
+
 _PACKED_VERSION = 2
 _LEFT_OUT = {"specversion": "1.0", "schemaversion": _PACKED_VERSION}
 
 
-class _Packed(Struct, gc=False, omit_defaults=True, forbid_unknown_fields=True):
+class _Packed(Struct, Generic[_Data], gc=False, omit_defaults=True, forbid_unknown_fields=True):
     id: Name
     source: Source
     type: Name
     time: Time
-    data: Raw
+    data: _Data
     causationid: Name | None = None
     traceparent: Any = None
     authid: Any = None
 
 
-_write, _read = Encoder().encode, Decoder(_Packed).decode
+_write, _read = Encoder().encode, Decoder(_Packed[Raw]).decode
 
 
 def pack(event: Event) -> bytes:
@@ -37,12 +41,9 @@ def pack(event: Event) -> bytes:
     check_name(event.subject, "run id (subject)")
     if event.schemaversion == _PACKED_VERSION and event.extras is None:
         try:
-            data, cause = Raw(_write(event.data)), event.causationid
-            body = _write(
-                _Packed(event.id, event.source, event.type, event.time, data, cause, event.traceparent, event.authid)
-            )
-            if may_be_plain(body) and _read(body).time.year in PLAUSIBLE_YEARS:
-                reader_of(event.type).decode(data)
+            more = event.causationid, event.traceparent, event.authid
+            body = _write(_Packed(event.id, event.source, event.type, event.time, event.data, *more))
+            if may_be_plain(body) and _reader_of_rows(event.type)(body).time.year in PLAUSIBLE_YEARS:
                 return body
         except NOT_PLAIN:
             pass
@@ -80,3 +81,8 @@ def is_packed(body: bytes) -> bool:
 def with_its_envelope(run_id: str, body: bytes) -> bytes:
     """A row as a whole CloudEvent, valid or not."""
     return _write(_LEFT_OUT | {"subject": run_id})[:-1] + b"," + body[1:] if is_packed(body) else body
+
+
+@cache
+def _reader_of_rows(kind: str) -> Callable[[bytes], _Packed[Any]]:
+    return Decoder(_Packed[reader_of(kind).type]).decode  # type: ignore[misc]

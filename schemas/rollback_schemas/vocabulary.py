@@ -57,7 +57,10 @@ class RunStatus(StrEnum):
     @property
     def settled(self) -> bool:
         """Whether neither the agent nor the rollback has more to do."""
-        return self not in (RunStatus.RUNNING, RunStatus.PAUSED, RunStatus.ROLLING_BACK)
+        return self not in _UNSETTLED
+
+
+_UNSETTLED = frozenset({RunStatus.RUNNING, RunStatus.PAUSED, RunStatus.ROLLING_BACK})
 
 
 class StepStatus(StrEnum):

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 from rollback_ledger import Step
 from rollback_ledger.connectors.files import lines
 from rollback_producers.site import Site
@@ -14,7 +16,7 @@ class Lines:
         return Step(f"{key}:1", key, "append", {"path": self.path}, key, in_doubt=in_doubt, _site=self.site)
 
     def append(self, key, text):
-        token = CURRENT_STEP.set(self.step(key))
+        token = CURRENT_STEP.set(SimpleNamespace(step=self.step(key)))
         try:
             lines.append_line(self.path, text)
         finally:

@@ -47,7 +47,7 @@ from tests.simulation.simulation import DividedSimulation, Simulation
 
 def take_a_raised_step_as_not_applied(patch):
     async def raised(self, error, waits):
-        await self._writer.finish(self._finish(StepStatus.NOT_APPLIED), self.step, waits)
+        await self._writer.finish(self._finish(StepStatus.NOT_APPLIED), self, waits)
 
     patch.setattr(Recording, "raised", raised)
 

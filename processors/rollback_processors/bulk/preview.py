@@ -87,7 +87,7 @@ def _preview(trees: list[Tree], left_out: int, queries: Queries, apps: Apps) -> 
             conflicts.append(
                 KnownConflict(step=step_id(run.id, step.number), action=action, resource=resource, detail=detail)
             )
-    shown = [run for tree in trees for run in _shown(tree, apps)]
+    shown = [run for tree in trees for run in tree.shown_to(apps)]
     nested = {each.run_id for tree in shown for each in tree.run.family.nested.values()}
     left_alone = nested.difference(tree.run.id for tree in shown)
     return BulkPreview(
@@ -106,10 +106,3 @@ def _preview(trees: list[Tree], left_out: int, queries: Queries, apps: Apps) -> 
         left_out=left_out,
         not_covered=sum(queries.status(run_id) not in _DONE for run_id in left_alone),
     )
-
-
-def _shown(tree: Tree, apps: Apps) -> Iterator[Tree]:
-    if tree.is_shown_to(apps):
-        yield tree
-        for child in tree.children.values():
-            yield from _shown(child, apps)

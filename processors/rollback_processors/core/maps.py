@@ -28,6 +28,10 @@ class Map(Mapping[K, V]):
     @abstractmethod
     def delete(self, key: K) -> "Map[K, V]": ...
 
+    @abstractmethod
+    def greatest(self: "Map[int, V]") -> int:
+        """Of its keys. It must have some."""
+
 
 class _Small(dict[K, V], Map[K, V]):
     __slots__ = ()
@@ -42,18 +46,27 @@ class _Small(dict[K, V], Map[K, V]):
         del changed[key]
         return changed
 
+    def greatest(self: "_Small[int, V]") -> int:
+        return max(self)
+
+
+class _Row(list[dict[K, V]]):
+    """Once it is part of a map it never changes, so what is found out about it holds for every version."""
+
+    greatest: int | None = None
+
 
 class _Large(Map[K, V]):
     """A grid of small dictionaries, of which a change copies one."""
 
     __slots__ = ("_length", "_rows")
 
-    def __init__(self, rows: list[list[dict[K, V]]], length: int) -> None:
+    def __init__(self, rows: list[_Row[K, V]], length: int) -> None:
         self._rows, self._length = rows, length
 
     @staticmethod
     def of(entries: Mapping[K, V]) -> Map[K, V]:
-        large: Map[K, V] = _Large([[{}] * _COLUMNS] * _ROWS, 0)
+        large: Map[K, V] = _Large([_Row([{}] * _COLUMNS)] * _ROWS, 0)
         for key, value in entries.items():
             large = large.set(key, value)
         return large
@@ -84,9 +97,15 @@ class _Large(Map[K, V]):
         changed = _Large(rows, self._length - 1)
         return changed if self._length > _MOST_COPIED_WHOLE // 2 else _Small(changed)
 
-    def _copy_path_to(self, key: K) -> tuple[list[list[dict[K, V]]], dict[K, V]]:
+    def greatest(self: "_Large[int, V]") -> int:
+        for row in self._rows:
+            if row.greatest is None:
+                row.greatest = max(chain.from_iterable(row), default=None)
+        return max(row.greatest for row in self._rows if row.greatest is not None)
+
+    def _copy_path_to(self, key: K) -> tuple[list[_Row[K, V]], dict[K, V]]:
         code, rows = hash(key), self._rows.copy()
-        row = rows[code % _ROWS] = rows[code % _ROWS].copy()
+        row = rows[code % _ROWS] = _Row(rows[code % _ROWS])
         cell = row[code % _COLUMNS] = row[code % _COLUMNS].copy()
         return rows, cell
 

@@ -53,9 +53,9 @@ class SharedFileNews:
             return
         self.catch_up(changes[0].position - 1)
         self._position = changes[-1].position
-        for change in changes:
-            if is_troubled(change.after) or change.after.id in self._folded:
-                self._keep(change.after)
+        for run in {change.after.id: change.after for change in changes}.values():
+            if is_troubled(run) or run.id in self._folded:
+                self._keep(run)
         tell_of(changes)
 
     def catch_up(self, until: int | None = None) -> None:
@@ -111,7 +111,7 @@ class SharedFileNews:
 
     def _keep(self, run: RunState) -> None:
         self._folded.pop(run.id, None)
-        if run.status is not None and not run.status.settled and self.interest.is_in(run.id, run.agent.app):
+        if (status := run.status) is not None and not status.settled and self.interest.is_in(run.id, run.agent.app):
             self._folded[run.id] = run
             if len(self._folded) > _RUNS_KEPT_FOLDED:
                 self._folded.popitem(last=False)

@@ -80,10 +80,7 @@ class Database:
 
     @contextmanager
     def reading(self) -> Iterator[sqlite3.Connection]:
-        slot = next((slot for slot in self._readers if slot.lock.acquire(blocking=False)), None)
-        if slot is None:
-            slot = self._readers[threading.get_native_id() % len(self._readers)]
-            slot.lock.acquire()
+        slot = self._take_a_reader()
         try:
             yield self._connect(slot)
         except sqlite3.Error as error:
@@ -110,6 +107,14 @@ class Database:
         for slot in self._slots():
             with slot.lock:
                 slot.close()
+
+    def _take_a_reader(self) -> _Slot:
+        for slot in self._readers:
+            if slot.lock.acquire(False):
+                return slot
+        slot = self._readers[threading.get_native_id() % len(self._readers)]
+        slot.lock.acquire()
+        return slot
 
     def _slots(self) -> list[_Slot]:
         return [self._writer] if self.path is None else [self._writer, *self._readers]

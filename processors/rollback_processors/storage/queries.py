@@ -1,6 +1,6 @@
 """Reads of a store. Safe from any thread, and they never wait for a writer."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from rollback_processors.changes import Change
@@ -26,16 +26,26 @@ _USES_AT_EACH_STAGE = 16
 _STAGES_AFTER_AN_UNDO = f"'{Stage.UNDOING}', '{Stage.REVERSED}', '{Stage.STANDING}', '{Stage.COMPENSATED}'"
 
 
-def _newest_at_each_stage(condition: str, limit: int) -> str:
+def _newest_at_each_stage(condition: str, limit: int, stages: Iterable[Stage] = Stage) -> str:
     return " UNION ALL ".join(
         f"""SELECT * FROM (SELECT {_USE} FROM steps INDEXED BY uses
         WHERE resource = ?1 AND stage = '{stage}' AND {condition} ORDER BY turn DESC LIMIT {limit})"""
-        for stage in Stage
+        for stage in stages
     )
 
 
 _ANY_USES = f"SELECT {_USE} FROM steps INDEXED BY uses WHERE resource = ? LIMIT {_USES_AT_EACH_STAGE + 1}"
-_USES = f"{_newest_at_each_stage('1', _USES_AT_EACH_STAGE)} UNION ALL {_newest_at_each_stage('run_id != ?2', 1)}"
+_NEWEST = _newest_at_each_stage("1", _USES_AT_EACH_STAGE)
+_USES = f"{_NEWEST} UNION ALL {_newest_at_each_stage('run_id != ?2', 1)}"
+_USES_IN_AN_UNDOS_WAY = " UNION ALL ".join(
+    [
+        _NEWEST,
+        _newest_at_each_stage(
+            "run_id != ?2 AND turn >= ?3", 1, (Stage.HOLDING, Stage.STANDING, Stage.QUEUED, Stage.WAITING)
+        ),
+        _newest_at_each_stage("run_id != ?2", 1, [Stage.UNDOING]),
+    ]
+)
 _USES_UP_TO = _newest_at_each_stage("turn <= ?2", _USES_AT_EACH_STAGE)
 
 
@@ -164,11 +174,15 @@ class Queries:
             FROM steps INDEXED BY cases_awaiting_workers WHERE awaits IS NOT NULL AND app = ?"""
         return [Need(*row) for row in self.select(query, app)]
 
-    def uses(self, resource: str, run_id: str = "") -> list[Use]:
-        """Enough of a resource's history for its policy: the newest steps at each stage, and another run's newest."""
+    def uses(self, resource: str, run_id: str = "", *, undoing_turn: int | None = None) -> list[Use]:
+        """Enough of a resource's history for its policy: the newest steps at each stage, and another run's newest.
+
+        Finding that means passing all of this run's own. So for an undo, only one that can be in its way is sought.
+        """
         rows = self.select(_ANY_USES, resource)
         if len(rows) > _USES_AT_EACH_STAGE:
-            rows = list(dict.fromkeys(self.select(_USES, resource, run_id)))
+            query, turn = (_USES, ()) if undoing_turn is None else (_USES_IN_AN_UNDOS_WAY, (undoing_turn,))
+            rows = list(dict.fromkeys(self.select(query, resource, run_id, *turn)))
         return list(map(Use._make, rows))
 
     def uses_up_to(self, resource: str, turn: int) -> list[Use]:

@@ -3,7 +3,7 @@
 Whichever process holds SQLite's write lock is the processor for that turn, so there is no election.
 """
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple
@@ -28,7 +28,7 @@ FROZEN_SECONDS = 2.0
 GRACE_SECONDS = 1.0
 
 
-class Delivery(NamedTuple):
+class Handout(NamedTuple):
     taker: Taker
     command: Command
     claimed_at: float | None
@@ -37,7 +37,7 @@ class Delivery(NamedTuple):
 class Commit(NamedTuple):
     receipts: list[Receipt]
     changes: list[Change]
-    deliveries: list[Delivery]
+    handouts: list[Handout]
     """To be started now that the turn has committed."""
     resources: set[str]
     watched: dict[str, RunState] | None
@@ -83,21 +83,21 @@ class Committer:
                 turn.decide()
             else:
                 turn.relay()
-            deliveries = self._hand_out(turn, scan or batch.changed_elsewhere) if self.takers else []
-            if self.decides and deliveries:
+            handouts = self._hand_out(turn, scan or batch.changed_elsewhere) if self.takers else []
+            if self.decides and handouts:
                 turn.decide()  # A claim can bring a command's deadline forward.
             watched = {run_id: batch.state(run_id) for run_id in watched_runs()} if batch.changed_elsewhere else None
-        return Commit(receipts, batch.changes, deliveries, batch.resources, watched)
+        return Commit(receipts, batch.changes, handouts, batch.resources, watched)
 
-    def _hand_out(self, turn: Turn, scan: bool) -> list[Delivery]:
+    def _hand_out(self, turn: Turn, scan: bool) -> list[Handout]:
         batch = turn.batch
         fresh = [command for change in batch.changes if change.may_issue_commands for command in change.commands()]
         if not (fresh or scan):
             return []
         self.backlog = self.backlog and not scan
-        deliveries: list[Delivery] = []
+        handouts: list[Handout] = []
         given: set[str] = set()
-        load: Counter[tuple[int, str]] = Counter()
+        load: dict[tuple[int, str], int] = defaultdict(int)
         claimed_at = self.engine.clock.to_monotonic(turn.now)
         for index, taker in enumerate(self.takers):
 
@@ -118,8 +118,8 @@ class Committer:
                     elif turn.append(taker.claim(command)).refusal is not None:
                         continue
                     load[index, command.action] += 1
-                    deliveries.append(Delivery(taker, command, claimed_at if is_undo else None))
-        return deliveries
+                    handouts.append(Handout(taker, command, claimed_at if is_undo else None))
+        return handouts
 
     def _waiting(self, turn: Turn, taker: Taker, wanted: Callable[[Need], bool]) -> Iterator[Command]:
         for kind in sorted(taker.kinds):

@@ -2,6 +2,8 @@
 
 import logging
 import threading
+from contextlib import suppress
+from queue import Empty, SimpleQueue
 
 from rollback_processors.news.in_a_shared_file import SharedFileNews
 from rollback_processors.news.interest import Interest
@@ -27,7 +29,7 @@ _GRACE_FOR_THIN_AGENTS = 5.0
 """Seconds. After a restart the server must begin to listen, and they must find that out, before they can renew."""
 _EVENTS_PER_TURN = 1_000
 _BUSY_EVENTS = 4
-_LINGER_SECONDS = 0.001
+_LINGER_SECONDS = 0.0001
 _MOST_LINGERS = 20
 
 _Waiting = tuple[Event, bytes, Pending[Receipt]]
@@ -40,8 +42,8 @@ class SqliteLog(EmbeddedLog):
         super().__init__(Committer(Store(database), self._clock, decides=decides, grace=grace))
         self.url = url
         self._commit_lock = threading.Lock()
-        self._wake_lock = threading.Lock()
-        self._wake = threading.Condition(self._wake_lock)
+        self._waiting_lock = threading.Lock()
+        self._bell: SimpleQueue[None] = SimpleQueue()
         self._waiting: list[_Waiting] = []
         self._closed = False
         self._busy = False
@@ -57,20 +59,19 @@ class SqliteLog(EmbeddedLog):
         pending: Pending[Receipt] = Pending()
         if self._news is not None:
             self._news.interest.note_sent(event)
-        with self._wake_lock:
+        with self._waiting_lock:
             if self._closed:
                 raise LedgerUnavailable(f"The ledger {self.url} is closed. Use it inside its `with` block.")
             self._waiting.append((event, body, pending))
             if len(self._waiting) == 1:
-                self._wake.notify()
+                self._bell.put(None)
         return pending
 
     def serve(self, taker: Taker) -> None:
         with self._commit_lock:
             self._committer.takers += (taker,)
-        with self._wake:
             self._scan_at = 0.0
-            self._wake.notify()
+        self._bell.put(None)
 
     def stop_serving(self, taker: Taker) -> None:
         with self._commit_lock:
@@ -85,17 +86,17 @@ class SqliteLog(EmbeddedLog):
             return self._committer.engine.store.rebuild()
 
     def close(self) -> None:
-        with self._wake:
+        with self._waiting_lock:
             self._closed = True
-            self._wake.notify()
+        self._bell.put(None)
         self._thread.join()
         self.queries.database.close()
 
     def _loop(self) -> None:
         last_seen = self._clock.monotonic()
         while True:
-            waiting = self._collect()
-            if self._closed and not waiting and not self._has_stale_runs():
+            was_closed, waiting = self._closed, self._collect()
+            if was_closed and not waiting and not self._has_stale_runs():
                 self._look_for_news()
                 return
             now = self._clock.monotonic()
@@ -108,13 +109,13 @@ class SqliteLog(EmbeddedLog):
                 self._fail(waiting, error)
 
     def _collect(self) -> list[_Waiting]:
-        with self._wake:
-            if not self._waiting and not self._closed:
-                until_timer = max(self._committer.next_timer, self._quiet_until) - self._clock.monotonic()
-                self._wake.wait(max(0.0, min(_POLL_SECONDS, until_timer)))
+        if not (self._waiting or self._closed) or not self._bell.empty():
+            until_timer = max(self._committer.next_timer, self._quiet_until) - self._clock.monotonic()
+            with suppress(Empty):
+                self._bell.get(timeout=max(0.0, min(_POLL_SECONDS, until_timer)))
         if self._busy:
             self._let_batch_fill()
-        with self._wake:
+        with self._waiting_lock:
             self._busy = len(self._waiting) >= _BUSY_EVENTS
             waiting, self._waiting = self._waiting[:_EVENTS_PER_TURN], self._waiting[_EVENTS_PER_TURN:]
             return waiting
@@ -139,7 +140,7 @@ class SqliteLog(EmbeddedLog):
                 self._scan_at = now + _SCAN_SECONDS
             if committer.backlog:
                 self._scan_at = min(self._scan_at, now + _POLL_SECONDS)
-            for taker, command, claimed_at in commit.deliveries:
+            for taker, command, claimed_at in commit.handouts:
                 taker.start(command, claimed_at)
         # First, since a writer that has its receipt may close the ledger at once.
         if self._news is not None:

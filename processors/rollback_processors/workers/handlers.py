@@ -1,7 +1,7 @@
 """Calls a step's handlers, and notes what they went by and how the first read went."""
 
 from asyncio import isfuture
-from inspect import isawaitable, iscoroutine, iscoroutinefunction
+from inspect import isawaitable, iscoroutine
 from typing import Any
 
 from rollback_processors.workers.ports import Host
@@ -84,7 +84,7 @@ class Handlers:
         step = self.step()
         observed = ObservedStep.of(step) if command.in_doubt or command.result_omitted else None
         to_its_end = handler_to_its_end if is_undo else _as_it_is
-        is_async = iscoroutinefunction(handler)
+        is_async = handler in self.action.async_handlers
         if is_async:
             self._folder.before_call_in_place()
         with host.timed(self._note_undo if is_undo else None):

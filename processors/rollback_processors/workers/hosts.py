@@ -3,14 +3,14 @@
 import asyncio
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from contextvars import Context
+from math import inf
 from time import monotonic
-from typing import Any
+from typing import Any, Self
 
-from rollback_processors.core.run.state import NEVER
 from rollback_processors.workers.job import Job
 from rollback_processors.workers.ports import Abandoned
 from rollback_producers.threads import HandlerThreads
@@ -29,10 +29,10 @@ class Running(ABC):
         self.on_done = on_done
         self.lock = threading.Lock()
         """No call begins while this is held."""
-        self.call_deadline = NEVER
+        self.call_deadline = inf
         self.answer: Event | None = None
-        self.resend_at = NEVER
-        self.held_until = self.renew_at = NEVER
+        self.resend_at = inf
+        self.held_until = self.renew_at = inf
         """Of its claim. A probe has none."""
         self._threads = threads
 
@@ -50,10 +50,9 @@ class Running(ABC):
         with self.lock:
             if self.answer is not None:
                 raise Abandoned
-            self.call_deadline = NEVER
+            self.call_deadline = inf
 
-    @contextmanager
-    def timed(self, on_begin: Callable[[], None] | None = None) -> Iterator[None]:
+    def timed(self, on_begin: Callable[[], None] | None = None) -> Self:
         now = monotonic()
         with self.lock:
             if self.answer is not None or now >= self.held_until:
@@ -61,10 +60,13 @@ class Running(ABC):
             self.call_deadline = now + self.job.command.timeout
             if on_begin is not None:
                 on_begin()
-        try:
-            yield
-        finally:
-            self.call_deadline = NEVER
+        return self
+
+    def __enter__(self) -> None:  # noqa: B027
+        """`timed` has begun the call."""
+
+    def __exit__(self, *exception: object) -> None:
+        self.call_deadline = inf
 
 
 class OnThread(Running):

@@ -44,7 +44,8 @@ class Job:
         self.span = spans.start_for(self.command)
         with self.span.as_current():
             answer = await self._carry_out(host)
-            answer = await self._past_newer_steps(answer, host)
+            if self.covered_by is not None:
+                answer = await self._past_newer_steps(answer, host)
         spans.end_with(self.span, answer)
         return answer
 
@@ -61,21 +62,26 @@ class Job:
                 return self._report(UndoOutcome.HELD, outage)
             return confirmation(self.command, Reading(seen=UNKNOWN, detail=outage), obstacle=Obstacle.OUTAGE)
         try:
+            calls_a_handler = command.kind != CommandKind.LOOK or command.reads
+            if command.reversibility != Reversibility.FILE_STATE or not calls_a_handler:
+                return await self._work(host)
             with ExitStack() as held:
-                calls_a_handler = command.kind != CommandKind.LOOK or command.reads
-                if command.reversibility == Reversibility.FILE_STATE and calls_a_handler:
-                    # The action holds the same locks, so a slow action and its undo never overlap.
-                    with host.timed():
-                        held.callback(await self._port.site.lock_step(command.step_id, host.waits.sleep))
-                        if self.action.has_guard:
-                            held.enter_context(self.action.guard(self.handlers.step()))
-                if command.purpose != Purpose.ROLLBACK:
-                    return await observe(command, self.handlers, self._port, host)
-                if command.kind == CommandKind.PROBE:
-                    return confirmation(self.command, await self.handlers.read(host))
-                return await self._undo(host)
+                # The action holds the same locks, so a slow action and its undo never overlap.
+                with host.timed():
+                    held.callback(await self._port.site.lock_step(command.step_id, host.waits.sleep))
+                    if self.action.has_guard:
+                        held.enter_context(self.action.guard(self.handlers.step()))
+                return await self._work(host)
         except Exception as error:
             return self._answer_so_far(describe(error))
+
+    async def _work(self, host: Host) -> Answer:
+        command = self.command
+        if command.purpose != Purpose.ROLLBACK:
+            return await observe(command, self.handlers, self._port, host)
+        if command.kind == CommandKind.PROBE:
+            return confirmation(command, await self.handlers.read(host))
+        return await self._undo(host)
 
     async def _past_newer_steps(self, answer: Answer, host: Host) -> Answer:
         """Waits with no lock held, since the newer step's undo may need the same."""
@@ -110,7 +116,7 @@ class Job:
             self._last_turn = clearance.last_turn
         if reads and clearance.outcome is not UndoOutcome.POSTPONED:
             read = self.handlers.read(host, near_secrets=clearance.near_secrets)
-            self._before = await spans.traced("read", command, read)
+            self._before = await spans.traced("read", command, read, self.span)
         if clearance.outcome is not None or command.kind == CommandKind.LOOK:
             return self._report(clearance.outcome or UndoOutcome.SKIPPED, clearance.reason)
         if skipped := self._reason_to_skip():
@@ -119,7 +125,7 @@ class Job:
         self._called = await self._call_undo(host)
         if not reads or self._called.outcome == UndoOutcome.CONFLICT or self._called.retry_after is not None:
             return self._called
-        after = await spans.traced("confirm", command, self.handlers.read(host))
+        after = await spans.traced("confirm", command, self.handlers.read(host), self.span)
         return replace(self._called, after=after)
 
     def _reason_to_skip(self) -> UndoReported | None:

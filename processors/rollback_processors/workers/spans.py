@@ -36,10 +36,12 @@ def end_with(span: tracing.Span, answer: UndoReported | Reading) -> None:
         span.end()
 
 
-async def traced(verb: str, command: Command, read: Awaitable[Reading]) -> Reading:
+def traced(verb: str, command: Command, read: Awaitable[Reading], of_its_job: tracing.Span) -> Awaitable[Reading]:
     """For a read within an undo."""
-    if not tracing.is_on():
-        return await read
+    return read if of_its_job is tracing.NO_SPAN else _in_a_span(verb, command, read)
+
+
+async def _in_a_span(verb: str, command: Command, read: Awaitable[Reading]) -> Reading:
     span = tracing.start(f"{verb} {command.action}", _about(command))
     try:
         with span.as_current():

@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
+from math import inf
 from time import monotonic
 
-from rollback_processors.core.run.state import NEVER
 from rollback_processors.workers.fitting import Fitting
 from rollback_processors.workers.hosts import OnLoop, OnThread, Running
 from rollback_processors.workers.job import Answer
@@ -51,7 +51,8 @@ class Worker(Fitting):
         self._threads = threads
         self._blocking = Blocking(author.clock, threads)
         self._suspending = Suspending(author.clock, threads)
-        self._lock = threading.Condition(threading.Lock())
+        self._lock = threading.Lock()
+        self._idle = threading.Condition(self._lock)
         self._running: set[Running] = set()
         self._load: Counter[str] = Counter()
         self._stopped = threading.Event()
@@ -69,7 +70,7 @@ class Worker(Fitting):
         """Take no more commands, and give the running ones `timeout` seconds. The rest are issued again."""
         self._log.stop_serving(self)
         with self._lock:
-            self._lock.wait_for(lambda: not self._running, timeout)
+            self._idle.wait_for(lambda: not self._running, timeout)
             for running in self._running:
                 running.held_until = 0.0
         self._stopped.set()
@@ -118,7 +119,7 @@ class Worker(Fitting):
         self._send(running, running.answer)
 
     def _send(self, running: Running, answer: Event) -> None:
-        running.resend_at = NEVER
+        running.resend_at = inf
         try:
             self._log.append(answer).add_done_callback(partial(self._sent, running))
         except LedgerError as error:
@@ -134,7 +135,8 @@ class Worker(Fitting):
         with self._lock:
             self._running.discard(running)
             self._load[running.job.command.action] -= 1
-            self._lock.notify_all()
+            if not self._running:
+                self._idle.notify_all()
         if running.on_done is not None:
             running.on_done()
 

@@ -35,6 +35,9 @@ class Recorded(NamedTuple):
     """What does not come back even so."""
 
 
+_NOTHING = Recorded(None)
+
+
 class Codec:
     """For the values of one annotation."""
 
@@ -46,7 +49,7 @@ class Codec:
     def encode(self, value: Any, where: str, secrets: set[str]) -> Recorded:
         """The text of each secret that is met on the way is added to `secrets`."""
         if value is None:
-            return Recorded(None)
+            return _NOTHING
         if self._annotation is Path and type(value) is str and self._role is not Role.SNAPSHOT:
             value = Path(value)  # Its handlers count on a Path, and on one that holds in any folder.
         try:

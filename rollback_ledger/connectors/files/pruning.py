@@ -8,7 +8,7 @@ from rollback_ledger.connectors.workspace import pruning as folders
 from rollback_ledger.reaching.client import Client
 from rollback_producers.errors import UnknownRun
 from rollback_producers.site import Site
-from rollback_producers.snapshots import Holder, Snapshots, Tally
+from rollback_producers.snapshots import Amount, Holder, Snapshots
 from rollback_schemas.limits import split_step_id
 from rollback_schemas.questions import KeysOfFinished, PastOf, StatusOf
 from rollback_schemas.vocabulary import RunStatus, StepStatus
@@ -17,8 +17,8 @@ _IN_HAND = (StepStatus.STARTED, StepStatus.REVERSING, StepStatus.NEEDS_HUMAN)
 
 
 class Pruned(NamedTuple):
-    pruned: Tally
-    kept: Tally
+    pruned: Amount
+    kept: Amount
 
 
 def prune(

@@ -15,10 +15,10 @@ from rollback_ledger.connectors.workspace.turns import locked
 from rollback_ledger.connectors.workspace.undoing import earlier_versions_of
 from rollback_producers.errors import ResourceBusy
 from rollback_producers.site import Site
-from rollback_producers.snapshots import Holder, Tally
+from rollback_producers.snapshots import Amount, Holder
 
 
-def prune(site: Site, may_go: Callable[[Holder], bool], pruned: Tally, kept: Tally, *, dry_run: bool) -> None:
+def prune(site: Site, may_go: Callable[[Holder], bool], pruned: Amount, kept: Amount, *, dry_run: bool) -> None:
     """Adds to the tallies, in which each step counts as a snapshot. A folder that is in use is left for next time."""
     for directory in sorted(journal.journals_of(site).glob("*/")):
         with ExitStack() as held:

@@ -95,9 +95,9 @@ class RecordedCall:
     async def _execute(self) -> Message:
         if self._is_answered:
             return await self._execute_held_back()
-        step = CURRENT_STEP.get()
-        self.only_reads = step is None
-        give_up = None if step is None else partial(self._connection.runs.reason_to_give_up, step.run_id)
+        source = CURRENT_STEP.get()
+        self.only_reads = source is None
+        give_up = None if source is None else partial(self._connection.runs.reason_to_give_up, source.step.run_id)
         return await tasks.call_to_end(self._connection.upstream, self._params, self._key, give_up)
 
     async def _execute_held_back(self) -> Message:

@@ -1,6 +1,5 @@
 """The open cases of a run and its descendants, which its page shows before anything else."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from rollback_processors.families import Tree
@@ -23,7 +22,7 @@ def open_cases(tree: Tree, apps: Apps) -> list[OpenCase]:
     """Most urgent first, as in the queue."""
     return sorted(
         OpenCase(case.due_at, each.run.id, number)
-        for each in _shown(tree, apps)
+        for each in tree.shown_to(apps)
         for number in each.run.sets.open_cases
         if (case := each.run.steps[number].case) is not None
     )
@@ -33,14 +32,7 @@ def hidden_children_in_need(tree: Tree, apps: Apps) -> list[str]:
     """The ids of other apps' children that need a person. The reader may know that, but not their cases."""
     return [
         child.run.id
-        for each in _shown(tree, apps)
+        for each in tree.shown_to(apps)
         for child in each.children.values()
         if not child.is_shown_to(apps) and child.run.status is RunStatus.NEEDS_HUMAN
     ]
-
-
-def _shown(tree: Tree, apps: Apps) -> Iterator[Tree]:
-    if tree.is_shown_to(apps):
-        yield tree
-        for child in tree.children.values():
-            yield from _shown(child, apps)

@@ -21,6 +21,7 @@ def test_every_version_keeps_its_entries_while_a_map_grows_and_shrinks(key_of):
 
     for entries, expected in versions:
         assert entries == expected
+        assert not expected or entries.greatest() == max(expected)
         assert len(entries) == len(list(entries)) == len(expected)
         assert (keys[7] in entries, entries.get(keys[7], "none")) == (
             keys[7] in expected,

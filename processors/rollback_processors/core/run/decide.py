@@ -6,7 +6,8 @@ or rebuilt just asks again, and nothing that is already in the log is decided tw
 
 from collections.abc import Callable, Iterator
 from hashlib import blake2b
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from rollback_processors.core.run import fold_bulk, kin, order, timing
 from rollback_processors.core.run.evolve import evolve
@@ -34,7 +35,7 @@ class BrokenInvariant(Exception):
     """A bug in the rules. Nothing is decided for the run."""
 
 
-class Plan(NamedTuple):
+class Plan(Struct, frozen=True, gc=False):
     decisions: tuple[Event, ...]
     states: tuple[RunState, ...]
     """The state after each decision, if nothing else reaches the log first."""
@@ -73,30 +74,42 @@ def _agenda(run: RunState, moment: Moment) -> Iterator[Next]:
         yield from fold_bulk.next_list(run, moment)
     if run.phase is None or run.importing:
         return
-    sets, family = run.sets, run.family
-    rules: tuple[tuple[object, _Rule], ...] = (
-        (run.phase in (RunStatus.RUNNING, RunStatus.PAUSED), _run_deadlines),
-        (sets.in_flight and run.phase in (RunStatus.PAUSED, RunStatus.COMPLETED), _steps_left_in_flight),
-        (run.holes, _steps_beside_holes),
-        (sets.cannot_undo if run.failed else sets.cannot_rewind, _true_side_effects),
-        (sets.in_flight, _steps_in_flight),
-        (sets.active, _active_steps),
-        (family.held_until is not None, kin.end_of_hold),
-        (family.standing if run.failed else family.rewinding, kin.children_to_recall),
-        (sets.awaiting_verdict, _steps_to_undo),
-        (sets.blocked, _blocked_cases),
-        (sets.not_yet_overdue, _case_deadlines),
-        (family.parent, kin.notice_for_parent),
-    )
-    for applies, rule in rules:
-        if not applies:
-            continue
+    for rule in _rules_that_apply(run):
         decided = False
         for due in rule(run, moment):
             decided = decided or not isinstance(due, _TIME)
             yield due
         if decided:
             return
+
+
+def _rules_that_apply(run: RunState) -> Iterator[_Rule]:
+    """The most urgent first."""
+    sets, family, failed = run.sets, run.family, run.failed
+    if not failed and run.phase is not RunStatus.COMPLETED:
+        yield _run_deadlines
+    if sets.in_flight and not failed and run.phase is not RunStatus.RUNNING:
+        yield _steps_left_in_flight
+    if run.holes:
+        yield _steps_beside_holes
+    if sets.cannot_undo if failed else sets.cannot_rewind:
+        yield _true_side_effects
+    if sets.in_flight:
+        yield _steps_in_flight
+    if sets.active:
+        yield _active_steps
+    if family.held_until is not None:
+        yield kin.end_of_hold
+    if family.standing if failed else family.rewinding:
+        yield kin.children_to_recall
+    if sets.awaiting_verdict:
+        yield _steps_to_undo
+    if sets.blocked:
+        yield _blocked_cases
+    if sets.not_yet_overdue:
+        yield _case_deadlines
+    if family.parent is not None:
+        yield kin.notice_for_parent
 
 
 def _run_deadlines(run: RunState, moment: Moment) -> Iterator[Next]:

@@ -4,10 +4,10 @@ A whole rollback has one order. Each rewind has its own, its *lane*, so that con
 other. Lanes meet only at resources, as runs do.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from heapq import nlargest
 
-from rollback_processors.core.maps import EMPTY
+from rollback_processors.core.maps import EMPTY, Map
 from rollback_processors.core.run.state import RunState, StepState
 from rollback_schemas.vocabulary import CommandKind, Seen
 
@@ -39,27 +39,29 @@ def children_in_turn(run: RunState) -> set[int]:
     return {
         rank
         for lane, rank in _newest_children(run).items()
-        if rank > max(_awaiting(run, lane), default=0) and not _steps_of(run, lane, run.sets.in_flight)
+        if rank > _newest_rank(_awaiting(run, lane)) and not _steps_of(run, lane, run.sets.in_flight)
     }
 
 
 def blocker_of(run: RunState, step: StepState) -> StepState | None:
     """The next newer step on the resource that is with a person. It holds up only an undo that has not begun."""
     resource = step.intent.resource
-    if resource is None or step.round.has_turn or step.intent.prior == Seen.APPLIED:
+    if resource is None or not run.sets.cases_on_resources or step.round.has_turn or step.intent.prior == Seen.APPLIED:
         return None
-    cases = newest_first(run, run.sets.open_cases)
-    return next((case for case in reversed(cases) if case.rank > step.rank and case.intent.resource == resource), None)
+    cases = [run.steps[number] for number in run.sets.cases_on_resources]
+    blockers = [case for case in cases if case.rank > step.rank and case.intent.resource == resource]
+    return min(blockers, key=lambda case: case.rank, default=None)
 
 
 def _ready_in(run: RunState, lane: _Lane) -> list[StepState]:
-    if not _awaiting(run, lane) or _steps_of(run, lane, run.sets.in_flight):
+    sets, awaiting = run.sets, _awaiting(run, lane)
+    if not awaiting or (sets.in_flight and _steps_of(run, lane, sets.in_flight)):
         return []
-    steps = [step for step in _newest_steps(run, lane) if step.command is None]
-    if not steps:
+    steps = [step for step in _newest_steps(run, lane, awaiting) if step.command is None]
+    if not (steps and sets.active):
         return steps
     # An older step's undo can be under way when a newer step is retried.
-    active = _steps_of(run, lane, run.sets.active)
+    active = _steps_of(run, lane, sets.active)
     running = [other for other in active if other.command is not None and other.command.order.kind == CommandKind.UNDO]
     if not running:
         return steps
@@ -69,10 +71,10 @@ def _ready_in(run: RunState, lane: _Lane) -> list[StepState]:
     return [step for step in steps if step.intent.independent and step.intent.resource not in taken]
 
 
-def _newest_steps(run: RunState, lane: _Lane) -> list[StepState]:
+def _newest_steps(run: RunState, lane: _Lane, awaiting: Map[int, int]) -> list[StepState]:
     """The newest alone, or else its independent neighbours too, one for each resource. A child is not independent."""
-    awaiting, child_rank = _awaiting(run, lane), _newest_children(run).get(lane, -1)
-    newest = run.steps[awaiting[max(awaiting)]]
+    child_rank = _newest_children(run).get(lane, -1) if run.family.children else -1
+    newest = run.steps[awaiting[awaiting.greatest()]]
     if not newest.intent.independent:
         return [newest] if newest.rank > child_rank else []
     steps: dict[str | int, StepState] = {}
@@ -88,11 +90,15 @@ def _newest_children(run: RunState) -> dict[_Lane, int]:
     """The rank of each lane's newest child that is yet to be undone."""
     family = run.family
     if run.undoes_all:
-        return {None: max(family.standing)} if family.standing else {}
+        return {None: family.standing.greatest()} if family.standing else {}
     return {family.children[family.rewinding[rank]].rewind: rank for rank in sorted(family.rewinding)}
 
 
-def _awaiting(run: RunState, lane: _Lane) -> Mapping[int, int]:
+def _newest_rank(awaiting: Map[int, int]) -> int:
+    return awaiting.greatest() if awaiting else 0
+
+
+def _awaiting(run: RunState, lane: _Lane) -> Map[int, int]:
     return run.sets.awaiting_verdict if lane is None else run.parts.lanes.get(lane, EMPTY)
 
 

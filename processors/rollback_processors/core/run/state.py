@@ -235,6 +235,7 @@ class StepSets(Struct, frozen=True, gc=False):
     answered: Numbers = EMPTY
     cannot_rewind: Numbers = EMPTY
     """Those of `cannot_undo` that lie in a rewound part."""
+    cases_on_resources: Numbers = EMPTY
 
 
 class RunState(Struct, frozen=True, gc=False):
@@ -360,11 +361,12 @@ def _moves(before: tuple[bool, ...] | None, after: tuple[bool, ...]) -> list[tup
 def _needs(step: StepState) -> tuple[bool, ...]:
     """Which of the `StepSets` the step belongs in."""
     awaiting = step.status in AWAITING_VERDICT
+    cannot_undo = awaiting and step.method is Method.NONE
     has_case = not awaiting and step.status is StepStatus.NEEDS_HUMAN
     return (
         awaiting,
         step.in_flight,
-        awaiting and step.method is Method.NONE,
+        cannot_undo,
         step.command is not None
         or step.watch is not None
         or step.check_wanted
@@ -375,5 +377,6 @@ def _needs(step: StepState) -> tuple[bool, ...]:
         has_case and step.case is not None and not step.case.overdue,
         has_case and step.case is not None and step.case.reason is CaseReason.BLOCKED,
         step.status in ANSWERED,
-        step.rewind is not None and awaiting and step.method is Method.NONE,
+        cannot_undo and step.rewind is not None,
+        has_case and step.intent.resource is not None,
     )
