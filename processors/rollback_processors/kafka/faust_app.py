@@ -115,7 +115,8 @@ class App(faust.App):
     async def _process(self, stream: StreamT[Any]) -> None:
         async for event in stream.events():
             try:
-                self.reader.fetched(cast(_Parcel, event.message).batch)
+                for batch in cast(_Parcel, event.message).batches:
+                    self.reader.fetched(batch)
             except Exception as error:
                 # Faust would start the agent again, and go on without the batch.
                 self.reader.fail(error)
@@ -128,12 +129,12 @@ class App(faust.App):
 
 
 class _Parcel(ConsumerMessage):
-    """A whole batch as one Faust message. Its offset is always 0, so that Faust never drops it as already read."""
+    """A whole fetch as one Faust message. Its offset is always 0, so that Faust never drops it as already read."""
 
-    def __init__(self, batch: Fetched, generation: int) -> None:
-        topic, number = batch.partition
-        super().__init__(topic, number, 0, 0.0, 0, None, None, b"", None, tp=batch.partition, generation_id=generation)
-        self.batch = batch
+    def __init__(self, batches: list[Fetched], generation: int) -> None:
+        topic, number = first = batches[0].partition
+        super().__init__(topic, number, 0, 0.0, 0, None, None, b"", None, tp=first, generation_id=generation)
+        self.batches = batches
 
 
 class _DaemonThread(WorkerThread):
@@ -258,8 +259,8 @@ class _Consumer(driver.Consumer):
         if not self.flow_active:
             await self.wait(self.can_resume_flow.wait())
         app.reader.heard(pulses)
-        for batch in batches:
-            yield batch.partition, _Parcel(batch, app.consumer_generation_id)
+        if batches:
+            yield batches[0].partition, _Parcel(batches, app.consumer_generation_id)
 
 
 class _Transport(driver.Transport):

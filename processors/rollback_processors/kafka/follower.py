@@ -172,7 +172,7 @@ class Follower:
 
     def _fold(self, turn: Turn, record: Received) -> Receipt | InvalidInput | None:
         try:
-            event, body, partition = self.layout.read(record)
+            event, body, partition = self.layout.read(record, self.readback.event_of(record.value))
         except InvalidInput as error:
             stand_in = self.layout.stand_in(record, error)
             if stand_in is not None and stand_in.partition == record.partition:

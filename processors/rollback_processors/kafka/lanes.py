@@ -20,6 +20,8 @@ from rollback_schemas.topics import Topics
 
 _POLL_MS = 200
 _COMMIT_SECONDS = 1.0
+_SECONDS_BETWEEN_READS_BESIDE_A_COPY = 0.1
+"""Such a member starts its commands from the copy, and needs their records only to commit them or after a rebalance."""
 _SECONDS_AFTER_AN_ERROR = 5.0
 _LEAVE_MS = 1_000
 
@@ -107,6 +109,8 @@ class Lane:
             sought = consumer.assignment()
             self._share = ({each.partition for each in consumer.assignment()}, count)
             self._deliver(fetched)
+            if fetched and not self._seconds_looked_back:
+                self._stopped.wait(_SECONDS_BETWEEN_READS_BESIDE_A_COPY)
             if not self.joined or monotonic() >= commit_at:
                 commit_at = monotonic() + _COMMIT_SECONDS
                 if self._commit(consumer) and not self.joined:

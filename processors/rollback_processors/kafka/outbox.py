@@ -3,6 +3,7 @@
 import logging
 from collections import deque
 from functools import partial
+from time import monotonic
 
 from kafka.errors import MessageSizeTooLargeError
 
@@ -16,6 +17,7 @@ from rollback_schemas.errors import LedgerError
 logger = logging.getLogger("rollback_ledger")
 
 _MOST_IN_FLIGHT = 1_000
+_SECONDS_BETWEEN_TURNS_FOR_ANSWERS = 0.1
 _BYTES_THAT_ALWAYS_FIT = 16 * 1024
 
 
@@ -33,10 +35,13 @@ class Outbox:
         self._sent_up_to = 0
         self._must_resend = False
         self._has_unsent = True
+        self._take_answers_at = 0.0
 
     @property
     def has_work(self) -> bool:
-        return bool(self._answers) or self._can_send
+        """Answers can wait a moment for a turn that is taken anyway, unless something is held back for them."""
+        is_pressing = self._has_unsent or monotonic() >= self._take_answers_at
+        return (bool(self._answers) and is_pressing) or self._can_send
 
     @property
     def _can_send(self) -> bool:
@@ -47,6 +52,7 @@ class Outbox:
         self._has_unsent = True
 
     def take_answers(self, edits: OutboxEdits) -> None:
+        self._take_answers_at = monotonic() + _SECONDS_BETWEEN_TURNS_FOR_ANSWERS
         acknowledged = []
         while self._answers:
             row_id, error = self._answers.popleft()
@@ -59,7 +65,8 @@ class Outbox:
             elif not (is_passing(error) or isinstance(error, LedgerError)):
                 raise self._cluster.explain(error)
             self._must_resend = True
-        edits.remove(acknowledged)
+        if acknowledged:
+            edits.remove(acknowledged)
         if self._must_resend and not self._in_flight:
             self._sent_up_to, self._must_resend, self._has_unsent = 0, False, True
 

@@ -68,13 +68,16 @@ class Layout(NamedTuple):
     partitions: int
     """Of the ledger topic."""
 
-    def read(self, record: Received) -> Readable:
-        """Raises `InvalidInput` for a dead letter. The processor and every copy must agree on these."""
+    def read(self, record: Received, known: Event | None = None) -> Readable:
+        """Raises `InvalidInput` for a dead letter. The processor and every copy must agree on these.
+
+        `known` is the event that the record's value was encoded from, in this process.
+        """
         if record.value is None:
             raise InvalidInput("The record has no value.")
         if record.key is None:
             raise InvalidInput("The record has no key. Its key must be the run id.")
-        event = decode(record.value)
+        event = known or decode(record.value)
         if record.key != event.subject.encode():
             raise InvalidInput("The record's key is not the run id in its `subject`.")
         return Readable(event, record.value, partition_of(record.key, self.partitions))

@@ -62,7 +62,7 @@ class KafkaLog(LocalLog):
             self._interest.note_sent(event)
         layout = self._follower.layout
         record = layout.confirmation if self._answers_our_probe(event) else layout.event
-        pending = self._follower.readback.expect(body)
+        pending = self._follower.readback.expect(event, body)
         self._writer.send(record(event.subject, body), partial(self._sent, body))
         return pending
 
