@@ -7,7 +7,7 @@ JOBS := 4
 # The tests start hundreds of processes, and each would compile its imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test check check-wheels lint format demo kafka schemas simulate chaos bench bench-bulk bench-connectors bench-crowds bench-rewinds bench-scale bench-search bench-service replay-bfcl lock
+.PHONY: test check check-wheels lint format demo kafka schemas simulate chaos bench bench-bulk bench-connectors bench-crowds bench-kafka bench-rewinds bench-scale bench-search bench-service replay-bfcl lock
 
 test: lint
 	$(BIN)/pytest -n 3 --dist loadfile
@@ -61,6 +61,9 @@ bench-search: $(INSTALLED)
 
 bench-crowds: $(INSTALLED)
 	$(BIN)/python -m benchmarks.crowds
+
+bench-kafka: $(INSTALLED)
+	$(BIN)/python -m benchmarks.kafka_scale
 
 bench-rewinds: $(INSTALLED)
 	$(BIN)/python -m benchmarks.rewinds

@@ -1,6 +1,6 @@
 """`make bench-scale`: a ledger of a million runs against one of 100,000, and 100,000 waiting confirmations.
 
-It needs about 12 GB of disk.
+It needs about 10 GB of disk.
 """
 
 import asyncio
@@ -31,7 +31,7 @@ IDLE_SECONDS = 20
 _COPIED = {
     "position": "position + :copy * :events",
     "run_id": ":prefix || run_id",
-    "body": "replace(replace(body, run_id, :prefix || run_id), 'device-', :prefix)",
+    "body": "replace(body, 'device-', :prefix)",
     "resource": "replace(resource, 'device-', :prefix)",
 }
 

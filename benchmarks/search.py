@@ -37,7 +37,7 @@ HOUR = 3_600
 _COPIED = {
     "position": "position + :copy * :events",
     "run_id": "run_id || '-' || :copy",
-    "body": "replace(replace(body, run_id, run_id || '-' || :copy), '-COPY', printf('-%03d', :copy))",
+    "body": "replace(body, '-COPY', printf('-%03d', :copy))",
     "resource": "replace(resource, '-COPY', printf('-%03d', :copy))",
     "started_at": f"{FIRST_START} + (:copy + 1.0 * position / :events) * {TEMPLATE_RUNS}",
 }

@@ -19,6 +19,16 @@ COMMAND = [sys.executable, "-m", "rollback_ledger"]
 TOKEN = "the-benchmarks-own-token"
 
 
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def cpu_seconds(pid: int) -> float:
+    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+
 def postgres_programs() -> Path | None:
     initdb = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
     return None if initdb is None else Path(initdb).parent
@@ -31,8 +41,7 @@ def postgres(programs: Path) -> Iterator[str]:
     with tempfile.TemporaryDirectory() as folder:
         if user:
             shutil.chown(folder, user)
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            port = probe.getsockname()[1]
+        port = free_port()
 
         def run(program: str, *arguments: str) -> None:
             command = [programs / program, "-D", f"{folder}/data", *arguments]
@@ -80,10 +89,6 @@ def on_both_logs(measure: Callable[[str, str], None]) -> None:
 class LedgerServer(NamedTuple):
     address: str
     pid: int
-
-    def cpu_seconds(self) -> float:
-        user, system = Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()[11:13]
-        return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
 
 @contextmanager

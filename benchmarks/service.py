@@ -76,9 +76,9 @@ def idle_agents(name: str, url: str) -> None:
         for _ in range(IDLE_AGENTS // AGENTS_PER_PROCESS):
             if not stack.enter_context(subprocess.Popen(command, **pipes)).stdout.readline():
                 raise RuntimeError("The idle agents did not start.")
-        before = server.cpu_seconds()
+        before = servers.cpu_seconds(server.pid)
         time.sleep(IDLE_SECONDS)
-        share = (server.cpu_seconds() - before) / IDLE_SECONDS
+        share = (servers.cpu_seconds(server.pid) - before) / IDLE_SECONDS
     print(f"{name}, {IDLE_AGENTS} idle thin agents: {share:.1%} of a core in the server (target < 10%)", flush=True)
 
 

@@ -59,6 +59,10 @@ class Broker:
     def node_id(self) -> int:
         return self._nodes.index(self) + 1
 
+    @property
+    def pid(self) -> int | None:
+        return self._process and self._process.pid
+
     @staticmethod
     def start_together(brokers: list["Broker"]) -> None:
         """As one cluster, in which each is also a controller. None is ready until most of them are running."""
