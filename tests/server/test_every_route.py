@@ -122,7 +122,7 @@ def server(sqlite_url, serve):
     until(lambda: len(ok(server.poller.get("/probes"))["items"]) == 2)
     for run in ("ours-run", "theirs-run"):  # Each has a bulk rollback with its own id.
         for kind, runs in (("bulk.listed", [run]), ("bulk.requested", 1)):
-            event = decode(json.dumps(cloud_event(kind, SUBJECT_PREFIX + run, by="dana", runs=runs)))
+            event = decode(json.dumps(cloud_event(kind, SUBJECT_PREFIX + run, by="dana", runs=runs)).encode())
             server.log.append(event).result()
         until(lambda run=run: any(SUBJECT_PREFIX.encode() in row[3] for row in server.log.queries.rows_of(run)))
     return server

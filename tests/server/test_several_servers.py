@@ -96,7 +96,7 @@ def test_a_page_waits_for_a_copy_that_is_behind(kafka_url, serve):
     sign_in(server.browser, "dana")
     with closing(locate(kafka_url).open(decides=False)) as elsewhere:
         for number in range(20):
-            event = decode(json.dumps(cloud_event("run.started", f"r{number}", owner="o", app="a")))
+            event = decode(json.dumps(cloud_event("run.started", f"r{number}", owner="o", app="a")).encode())
             elsewhere.append(event).result()
             assert server.browser.get(f"/run?id=r{number}").status_code == 200
 

@@ -113,7 +113,7 @@ class _FileLog(SimulatedLog, EmbeddedLog):
                 if other is not self:
                     other.bell.ring(_NOTICE_SECONDS)
             self._faults.at_write()
-        for taker, command, claimed_at in turn.deliveries:
+        for taker, command, claimed_at in turn.handouts:
             taker.start(command, claimed_at)
         self._tell_of(turn)
         for (event, outcome), receipt in zip(waiting, turn.receipts, strict=True):
