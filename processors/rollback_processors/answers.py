@@ -173,7 +173,7 @@ def has_settled(run: RunState) -> bool:
 
 
 def awaits_snapshot(run: RunState) -> bool:
-    steps = (run.steps[number] for number in run.sets.active)
+    steps = (run.steps[number] for number in run.sets.busy)
     return bool(run.sets.in_flight) or any(step.snapshot_due_at not in (None, NEVER) for step in steps)
 
 

@@ -99,14 +99,17 @@ class Recording:
             self._trace()
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
-        if isinstance(error, NotApplied):
-            # If this step is nested in another action, its NotApplied says nothing about that one.
-            outer = CURRENT_STEP.get()
-            setattr(error, _PASSED_UP_TO, outer and outer.step.idempotency_key)
         try:
             if self._guard is not None:
                 self._guard.__exit__(kind, error, traceback)
+        except BaseException as from_guard:
+            error = from_guard
+            raise
         finally:
+            if isinstance(error, NotApplied):
+                # If this step is nested in another action, its NotApplied says nothing about that one.
+                outer = CURRENT_STEP.get()
+                setattr(error, _PASSED_UP_TO, outer and outer.step.idempotency_key)
             self._release()
             self._span.end(error)
 

@@ -74,13 +74,13 @@ def unpack(run_id: str, body: bytes) -> Event:
     return envelope.decode_stored(with_its_envelope(run_id, body))
 
 
-def is_packed(body: bytes) -> bool:
+def _is_packed(body: bytes) -> bool:
     return body.startswith(b'{"id":') and _LEFT_OUT.keys().isdisjoint(envelope.parse(body))
 
 
 def with_its_envelope(run_id: str, body: bytes) -> bytes:
     """A row as a whole CloudEvent, valid or not."""
-    return _write(_LEFT_OUT | {"subject": run_id})[:-1] + b"," + body[1:] if is_packed(body) else body
+    return _write(_LEFT_OUT | {"subject": run_id})[:-1] + b"," + body[1:] if _is_packed(body) else body
 
 
 @cache

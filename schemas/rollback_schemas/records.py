@@ -57,15 +57,12 @@ class Record(Struct, metaclass=_ByKeyword, frozen=True, gc=False, omit_defaults=
 
     @classmethod
     def __get_pydantic_core_schema__(cls, source: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
-        model = model_of(cls)
-        schema = handler.generate_schema(model)
+        schema = handler.generate_schema(model_of(cls))
         from_json = core_schema.no_info_after_validator_function(cls.of, schema)
         from_python = core_schema.no_info_wrap_validator_function(
             lambda value, validate: value if isinstance(value, cls) else validate(value), from_json
         )
-        as_model = core_schema.plain_serializer_function_ser_schema(
-            lambda record: model.model_construct(None, **record.values() | (record.extras or {})), return_schema=schema
-        )
+        as_model = core_schema.plain_serializer_function_ser_schema(_as_model, return_schema=schema)
         return core_schema.json_or_python_schema(from_json, from_python, serialization=as_model)
 
 
@@ -85,6 +82,12 @@ def model_of(record: type[Record]) -> type[Model]:
         else:
             declared[field.name] = (field.type, ... if field.required else field.default)
     return create_model(record.__name__, __base__=Model, __doc__=record.__doc__, **declared)
+
+
+def _as_model(record: Record) -> Model:
+    model = model_of(type(record)).model_construct(**record.values())
+    model.__pydantic_extra__ = dict(record.extras or {})
+    return model
 
 
 @cache

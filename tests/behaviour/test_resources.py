@@ -289,3 +289,17 @@ def test_a_retry_does_not_bring_back_the_change_of_an_older_step_that_was_revers
         check(ledger, "job:2")
         Casework(ledger._runtime.client, "someone").retry("job:2")
         assert (outcome(ledger, "job"), app.role.value) == (["reversed", "needs_human/conflict"], "owner")
+
+
+def test_an_undo_is_shown_another_runs_newer_step_behind_any_number_of_its_own(sqlite_url):
+    app = Roles("0")
+    with Ledger(app.catalog, sqlite_url) as ledger:
+        with ledger.run("long"):
+            app.set_role("first")
+            with ledger.run("other"):
+                app.set_role("theirs")
+            for number in range(40):
+                app.set_role(str(number))
+        resource, queries = step_state(ledger, "long", 1).intent.resource, ledger._runtime.log.queries
+        shown = [{use.run_id for use in queries.uses(resource, "long", undoing_turn=turn)} for turn in (1, 2, 3)]
+    assert shown == [{"long", "other"}, {"long", "other"}, {"long"}]

@@ -6,6 +6,7 @@ from collections import deque
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pydantic import TypeAdapter
 from pydantic_core import to_json
 
 from rollback_ledger import InvalidInput
@@ -88,6 +89,16 @@ def test_what_is_within_the_limits_is_written_and_read(holder, value):
 def test_a_field_past_its_bounds_is_named_and_not_written(data, field, write):
     with pytest.raises(InvalidInput, match=field):
         write(event(data))
+
+
+@pytest.mark.parametrize("name", ["newer", "cls", "extras"])
+def test_a_newer_writers_field_survives_a_row_and_an_answer(name):
+    raw = json.loads(encode(event(events.StepStarted(**INTENT))))
+    raw["data"][name] = raw[name] = {"kept": True}
+    read = unpack("run", pack(decode(json.dumps(raw).encode())))
+    assert json.loads(encode(read)) == raw
+    answer = TypeAdapter(events.StepStarted)
+    assert answer.validate_json(answer.dump_json(read.data)) == read.data
 
 
 def test_a_subclass_of_str_is_written_as_its_text():

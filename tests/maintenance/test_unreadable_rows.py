@@ -19,6 +19,7 @@ from rollback_ledger.history.staging import stage
 from rollback_ledger.server import serving
 from rollback_schemas.events import RollbackRequested
 from rollback_schemas.limits import MAX_EVENT_BYTES
+from rollback_schemas.packing import with_its_envelope
 from tests.support.damage import DAMAGE, with_field
 from tests.support.helpdesk import Helpdesk, failing, outcome
 from tests.support.metrics import Scrape
@@ -105,7 +106,7 @@ def test_a_row_past_the_limits_that_can_be_read_is_whole_and_its_export_can_be_i
     with Ledger(desk.catalog, sqlite_url) as ledger:
         ledger.rollback("done")
         assert outcome(ledger, "done") == ["reversed"]
-    assert contents(export(sqlite_url)) == [body]
+    assert contents(export(sqlite_url)) == [with_its_envelope("done", body)]
     assert import_into(sqlite_url).events == 0
     import_into("sqlite:///new.db")
     assert [step.status for step in everything("sqlite:///new.db")[1][0].steps] == ["reversed", "needs_human"]
@@ -153,8 +154,8 @@ def test_cases_and_commands_can_hold_whatever_their_events_do(desk, sqlite_url, 
         desk.write_audit("line")
         desk.ship_laptop("1 Main St")
     with closing(sqlite3.connect("ledger.db", isolation_level=None)) as connection:
-        edit = "UPDATE events SET body = replace(body, ?1, ?2 || ?1) WHERE run_id = 'deep'"
-        connection.execute(edit, ('"result_omitted"', f'"result":{"[" * levels}{"]" * levels},'))
+        edit = "UPDATE events SET body = replace(body, ?1, ?2 || ?1) WHERE run_id = 'deep' AND instr(body, ?1)"
+        assert connection.execute(edit, ('"outcome"', f'"result":{"[" * levels}{"]" * levels},')).rowcount == 2
     with Ledger(desk.catalog, sqlite_url) as ledger, Subscription("tickets", sqlite_url) as changes:
         ledger.rollback("deep")
         assert outcome(ledger, "deep")[1] == "needs_human/irreversible"

@@ -1,11 +1,11 @@
 """A mapping whose versions share their entries, so that an event costs about the same in a long run as in a short one.
 
-With integer keys, its order depends only on the changes that made it, so a simulation can be replayed. The libraries
-for this either lack wheels for new Pythons, or iterate slowly and in a random order.
+With keys made of numbers, its order depends only on the changes that made it, so a simulation can be replayed. The
+libraries for this either lack wheels for new Pythons, or iterate slowly and in a random order.
 """
 
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from itertools import chain
 from typing import Any, TypeVar
 
@@ -15,6 +15,8 @@ V = TypeVar("V")
 _MOST_COPIED_WHOLE = 64
 # Two primes, so that keys at any usual stride spread evenly.
 _ROWS, _COLUMNS = 19, 23
+
+_max: Callable[..., Any] = max  # Only some maps have keys with an order, which their type cannot say.
 
 
 class Map(Mapping[K, V]):
@@ -29,8 +31,8 @@ class Map(Mapping[K, V]):
     def delete(self, key: K) -> "Map[K, V]": ...
 
     @abstractmethod
-    def greatest(self: "Map[int, V]") -> int:
-        """Of its keys. It must have some."""
+    def greatest(self) -> K:
+        """Of its keys. It must have some, and they must have an order."""
 
 
 class _Small(dict[K, V], Map[K, V]):
@@ -46,14 +48,15 @@ class _Small(dict[K, V], Map[K, V]):
         del changed[key]
         return changed
 
-    def greatest(self: "_Small[int, V]") -> int:
-        return max(self)
+    def greatest(self) -> K:
+        greatest: K = _max(self)
+        return greatest
 
 
 class _Row(list[dict[K, V]]):
     """Once it is part of a map it never changes, so what is found out about it holds for every version."""
 
-    greatest: int | None = None
+    greatest: K | None = None
 
 
 class _Large(Map[K, V]):
@@ -97,11 +100,12 @@ class _Large(Map[K, V]):
         changed = _Large(rows, self._length - 1)
         return changed if self._length > _MOST_COPIED_WHOLE // 2 else _Small(changed)
 
-    def greatest(self: "_Large[int, V]") -> int:
+    def greatest(self) -> K:
         for row in self._rows:
             if row.greatest is None:
-                row.greatest = max(chain.from_iterable(row), default=None)
-        return max(row.greatest for row in self._rows if row.greatest is not None)
+                row.greatest = _max(chain.from_iterable(row), default=None)
+        greatest: K = _max(row.greatest for row in self._rows if row.greatest is not None)
+        return greatest
 
     def _copy_path_to(self, key: K) -> tuple[list[_Row[K, V]], dict[K, V]]:
         code, rows = hash(key), self._rows.copy()

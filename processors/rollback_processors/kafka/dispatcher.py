@@ -73,7 +73,7 @@ class Dispatcher:
         with self._lock:
             for run_id in runs_with_unclaimed_commands(queries.database, self._taker.app):
                 run = queries.state(run_id)
-                for number in run.sets.active:
+                for number in run.sets.busy:
                     step = run.steps[number]
                     if step.command is not None and step.command.worker is None:
                         self._offer(run, command_of(run, step, step.command))

@@ -237,3 +237,15 @@ def test_folding_the_log_again_gives_the_same_state():
     for event, arrived_at in story.log:
         state = evolve(state, event, arrived_at)
     assert state == story.state
+
+
+def test_each_of_many_watches_is_read_at_its_own_time():
+    numbers = range(100, 0, -1)
+    story = failed_with(*[EXTERNAL] * 100, settle=0, poll_every=500, watch_for=600)
+    for number in numbers:
+        assert story.undo(number, before="applied", after="reversed")[0] == f"reversed {number}"
+        story.after(1)
+    for first_at in (500, 600):
+        for elapsed, number in enumerate(numbers, first_at):
+            assert (story.poll(number, "reversed"), story.elapsed) == ([], elapsed)
+    assert not story.state.sets.active

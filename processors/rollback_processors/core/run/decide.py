@@ -9,7 +9,7 @@ from hashlib import blake2b
 
 from msgspec import Struct
 
-from rollback_processors.core.run import fold_bulk, kin, order, timing
+from rollback_processors.core.run import fold_bulk, kin, order
 from rollback_processors.core.run.evolve import evolve
 from rollback_processors.core.run.state import AWAITING_VERDICT, NEVER, Moment, RunState, StepState
 from rollback_processors.core.run.undoing import (
@@ -171,7 +171,15 @@ def _steps_left_in_flight(run: RunState, moment: Moment) -> Iterator[Next]:
 
 
 def _active_steps(run: RunState, moment: Moment) -> Iterator[Next]:
-    for number in sorted(run.sets.active, reverse=True):
+    numbers, reads = list(run.sets.busy), run.next_reads
+    while reads:
+        first = reads.greatest()
+        if moment.now < -first[0]:
+            yield -first[0]
+            break
+        numbers.append(reads[first])
+        reads = reads.delete(first)
+    for number in sorted(numbers, reverse=True):
         step = run.steps[number]
         if step.drift is not None:
             yield hand_over(step, CaseReason.DRIFTED, step.drift)
@@ -186,12 +194,8 @@ def _active_steps(run: RunState, moment: Moment) -> Iterator[Next]:
         elif step.check_wanted:
             if not (run.undoes(step) and step.status in AWAITING_VERDICT):
                 yield read_command(step, Purpose.CHECK)
-        elif (watch := step.watch) is not None:
-            interval = timing.poll_interval(step.terms, watch.reads, timing.watch_window(step))
-            due = max(watch.answered_at + interval, watch.not_before)
-            if watch.answered_at < watch.until:
-                due = min(due, watch.until)
-            yield read_command(step, Purpose.WATCH, final=moment.now >= watch.until) if moment.now >= due else due
+        elif step.watch is not None:
+            yield read_command(step, Purpose.WATCH, final=moment.now >= step.watch.until)
 
 
 def _blocked_cases(run: RunState, moment: Moment) -> Iterator[Next]:

@@ -54,15 +54,15 @@ def blocker_of(run: RunState, step: StepState) -> StepState | None:
 
 
 def _ready_in(run: RunState, lane: _Lane) -> list[StepState]:
-    sets, awaiting = run.sets, _awaiting(run, lane)
-    if not awaiting or (sets.in_flight and _steps_of(run, lane, sets.in_flight)):
+    sets = run.sets
+    if not _awaiting(run, lane) or (sets.in_flight and _steps_of(run, lane, sets.in_flight)):
         return []
-    steps = [step for step in _newest_steps(run, lane, awaiting) if step.command is None]
-    if not (steps and sets.active):
+    steps = [step for step in _newest_steps(run, lane) if step.command is None]
+    if not (steps and sets.busy):
         return steps
     # An older step's undo can be under way when a newer step is retried.
-    active = _steps_of(run, lane, sets.active)
-    running = [other for other in active if other.command is not None and other.command.order.kind == CommandKind.UNDO]
+    busy = _steps_of(run, lane, sets.busy)
+    running = [other for other in busy if other.command is not None and other.command.order.kind == CommandKind.UNDO]
     if not running:
         return steps
     if not all(other.intent.independent for other in running):
@@ -71,8 +71,9 @@ def _ready_in(run: RunState, lane: _Lane) -> list[StepState]:
     return [step for step in steps if step.intent.independent and step.intent.resource not in taken]
 
 
-def _newest_steps(run: RunState, lane: _Lane, awaiting: Map[int, int]) -> list[StepState]:
+def _newest_steps(run: RunState, lane: _Lane) -> list[StepState]:
     """The newest alone, or else its independent neighbours too, one for each resource. A child is not independent."""
+    awaiting = _awaiting(run, lane)
     child_rank = _newest_children(run).get(lane, -1) if run.family.children else -1
     newest = run.steps[awaiting[awaiting.greatest()]]
     if not newest.intent.independent:

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 
 from rollback_processors.core.maps import EMPTY, Map
+from rollback_processors.core.run import timing
 from rollback_processors.core.run.bulk import Bulk
 from rollback_processors.core.run.family import NO_FAMILY, Family
 from rollback_processors.core.run.parts import NO_PARTS, Mark, Parts
@@ -236,6 +237,8 @@ class StepSets(Struct, frozen=True, gc=False):
     cannot_rewind: Numbers = EMPTY
     """Those of `cannot_undo` that lie in a rewound part."""
     cases_on_resources: Numbers = EMPTY
+    busy: Numbers = EMPTY
+    """Those of `active` that do more than wait for a watch's next read."""
 
 
 class RunState(Struct, frozen=True, gc=False):
@@ -248,6 +251,8 @@ class RunState(Struct, frozen=True, gc=False):
     failed_at: float = 0.0
     steps: Map[int, StepState] = EMPTY
     sets: StepSets = StepSets()
+    next_reads: Map[tuple[float, int], int] = EMPTY
+    """The numbers of the active steps that are not busy. A key has the read's time negated: the greatest is first."""
     parts: Parts = NO_PARTS
     family: Family = NO_FAMILY
     bulk: Bulk | None = None
@@ -337,6 +342,10 @@ class RunState(Struct, frozen=True, gc=False):
             step = replace(step, place=previous.place)  # One that starts anew keeps it.
         if step.rewind is not None or (previous is not None and previous.rewind is not None):
             run = replace(run, parts=replace(run.parts, lanes=_lanes_after(run.parts.lanes, previous, step)))
+        if step.watch is not None or (previous is not None and previous.watch is not None):
+            left, joined = _next_read(previous), _next_read(step)
+            reads = run.next_reads if left is None else run.next_reads.delete(left)
+            run = replace(run, next_reads=reads if joined is None else reads.set(joined, number))
         return replace(run, steps=self.steps.set(number, step), sets=sets, touched=(*self.touched, number))
 
 
@@ -361,22 +370,30 @@ def _moves(before: tuple[bool, ...] | None, after: tuple[bool, ...]) -> list[tup
 def _needs(step: StepState) -> tuple[bool, ...]:
     """Which of the `StepSets` the step belongs in."""
     awaiting = step.status in AWAITING_VERDICT
+    is_busy = _is_busy(step)
     cannot_undo = awaiting and step.method is Method.NONE
     has_case = not awaiting and step.status is StepStatus.NEEDS_HUMAN
     return (
         awaiting,
         step.in_flight,
         cannot_undo,
-        step.command is not None
-        or step.watch is not None
-        or step.check_wanted
-        or step.look_wanted
-        or step.drift is not None
-        or step.snapshot_due_at not in (None, NEVER),
+        is_busy or step.watch is not None,
         has_case,
         has_case and step.case is not None and not step.case.overdue,
         has_case and step.case is not None and step.case.reason is CaseReason.BLOCKED,
         step.status in ANSWERED,
         cannot_undo and step.rewind is not None,
         has_case and step.intent.resource is not None,
+        is_busy,
     )
+
+
+def _is_busy(step: StepState) -> bool:
+    is_to_be_read = step.check_wanted or step.look_wanted or step.snapshot_due_at not in (None, NEVER)
+    return is_to_be_read or step.command is not None or step.drift is not None
+
+
+def _next_read(step: StepState | None) -> tuple[float, int] | None:
+    if step is None or step.watch is None or _is_busy(step):
+        return None
+    return -timing.next_read_of(step.watch, step), step.number

@@ -1,9 +1,13 @@
 """How long the processor waits, in seconds, between the things that it does for a step."""
 
+from typing import TYPE_CHECKING
 from zlib import crc32
 
-from rollback_processors.core.run.state import StepState
+from rollback_processors.core.run.phases import Watch
 from rollback_schemas.events import Terms
+
+if TYPE_CHECKING:
+    from rollback_processors.core.run.state import StepState
 
 _FIRST_BACKOFF = 0.5
 _LONGEST_BACKOFF = 60.0
@@ -30,7 +34,7 @@ def pause_in_line(turns_ahead: int) -> float:
     return min(max(ASK_AGAIN_SECONDS, turns_ahead * _SECONDS_FOR_EACH_TURN_AHEAD), _LONGEST_PAUSE_IN_LINE)
 
 
-def backoff(step: StepState) -> float:
+def backoff(step: "StepState") -> float:
     """Between two calls of an undo. The jitter comes from the step's identity, so a replay gives the same."""
     tries = max(1, step.round.attempts + step.round.lost_workers)
     jitter = 0.5 + crc32(f"{step.trail[0].id}/{tries}".encode()) / 2**33
@@ -60,7 +64,7 @@ def snapshot_window(terms: Terms) -> float:
     return 2 * terms.settle + _SNAPSHOT_ALLOWANCE
 
 
-def watch_window(step: StepState) -> float:
+def watch_window(step: "StepState") -> float:
     """For probing after `reversed`. A call that is not known to have ended can still land, so it is always watched."""
     if not step.can_probe:
         return 0.0
@@ -68,3 +72,9 @@ def watch_window(step: StepState) -> float:
     if (step.in_doubt and not step.result_is_lost) or step.undo_may_be_running:
         return max(terms.watch_for, _SHORTEST_LOOSE_WATCH, 2 * terms.timeout + terms.settle)
     return terms.watch_for
+
+
+def next_read_of(watch: Watch, step: "StepState") -> float:
+    """The last falls at the watch's end."""
+    due = max(watch.answered_at + poll_interval(step.terms, watch.reads, watch_window(step)), watch.not_before)
+    return min(due, watch.until) if watch.answered_at < watch.until else due
