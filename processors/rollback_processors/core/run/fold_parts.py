@@ -2,7 +2,7 @@
 
 from rollback_processors.core.run.fold_runs import require_running
 from rollback_processors.core.run.parts import Attempt, Rewind, Savepoint
-from rollback_processors.core.run.state import Refused, RunState, replace
+from rollback_processors.core.run.state import AWAITING_VERDICT, Refused, RunState, replace
 from rollback_schemas import events
 from rollback_schemas.envelope import Event
 from rollback_schemas.limits import MAX_ATTEMPT_DEPTH, MAX_MARKS
@@ -101,14 +101,19 @@ def _rewound(
     rewind = Rewind(number, savepoint, attempt, since, mark.place, cause, at)
     parts = replace(parts, rewinds=parts.rewinds.set(number, rewind), by_event=parts.by_event.set(event.id, number))
     run = _past_savepoints(replace(run, parts=parts), rewind)
-    for step in run.steps_after(since):
-        # What an earlier rewind has not finished joins this one, so that the order holds across both.
-        if step.number != WHOLE_RUN and parts.covers(rewind, step) and (step.rewind is None or step.status not in GONE):
+    steps = [step for step in run.steps_after(since) if step.number != WHOLE_RUN and parts.covers(rewind, step)]
+    children = [child for child in run.family.children_after(since.place) if parts.covers(rewind, child)]
+    # All that an overlapping rewind has not finished joins this one's lane, so that the order holds across both.
+    unfinished = [step.rewind for step in steps if step.status in AWAITING_VERDICT or step.in_flight]
+    unfinished += [child.rewind for child in children if child.stands]
+    if lanes := sorted({lane for lane in map(parts.lane_of, unfinished) if lane is not None}):
+        run = replace(run, parts=run.parts.with_lanes_merged(lanes, number))
+    for step in steps:
+        if step.rewind is None or step.status not in GONE:
             status = StepStatus.NOT_APPLIED if step.status is StepStatus.DEFERRED else step.status
             run = run.with_step(replace(step, rewind=number, status=status))
-    for child in run.family.children_after(since.place):
-        if parts.covers(rewind, child):
-            run = replace(run, family=run.family.with_child(replace(child, rewind=number)))
+    for child in children:
+        run = replace(run, family=run.family.with_child(replace(child, rewind=number)))
     return run
 
 

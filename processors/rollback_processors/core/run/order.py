@@ -1,7 +1,7 @@
 """Which of a run's steps and children are undone now (rule 4).
 
 A whole rollback has one order. Each rewind has its own, its *lane*, so that concurrent attempts do not wait for each
-other. Lanes meet only at resources, as runs do.
+other. Lanes meet only at resources, as runs do. But where a part overlaps an unfinished one, their lanes merge.
 """
 
 from collections.abc import Iterable
@@ -92,7 +92,8 @@ def _newest_children(run: RunState) -> dict[_Lane, int]:
     family = run.family
     if run.undoes_all:
         return {None: family.standing.greatest()} if family.standing else {}
-    return {family.children[family.rewinding[rank]].rewind: rank for rank in sorted(family.rewinding)}
+    children = (family.children[family.rewinding[rank]] for rank in sorted(family.rewinding))
+    return {run.parts.lane_of(child.rewind): child.rank for child in children}
 
 
 def _newest_rank(awaiting: Map[int, int]) -> int:
@@ -105,4 +106,4 @@ def _awaiting(run: RunState, lane: _Lane) -> Map[int, int]:
 
 def _steps_of(run: RunState, lane: _Lane, numbers: Iterable[int]) -> list[StepState]:
     steps = (run.steps[number] for number in numbers)
-    return [step for step in steps if lane is None or step.rewind == lane]
+    return [step for step in steps if lane is None or run.parts.lane_of(step.rewind) == lane]

@@ -1,11 +1,12 @@
 """The parts of a run: its attempts and savepoints, and the rewinds that undo one of them."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Protocol
 
 from msgspec import Struct
 
 from rollback_processors.core.maps import EMPTY, Map
+from rollback_schemas.records import replace
 
 
 class Mark(Struct, frozen=True, gc=False):
@@ -72,7 +73,22 @@ class Parts(Struct, frozen=True, gc=False):
     """Numbered from 1."""
     by_event: Map[str, int] = EMPTY
     lanes: Map[int, Map[int, int]] = EMPTY
-    """For each rewind that has any, the steps that await their verdict, by rank."""
+    """For each lane that has any, the steps that await their verdict, by rank. A lane has its rewind's number."""
+    merged: Map[int, int] = EMPTY
+    """For a rewind whose lane has joined that of a later one, the later lane."""
+
+    def lane_of(self, rewind: int | None) -> int | None:
+        return None if rewind is None else self.merged.get(rewind, rewind)
+
+    def with_lanes_merged(self, earlier: Collection[int], into: int) -> "Parts":
+        lanes, merged = self.lanes, self.merged
+        for rewind in [*earlier, *(rewind for rewind, lane in self.merged.items() if lane in earlier)]:
+            merged = merged.set(rewind, into)
+        for lane in (lane for lane in earlier if lane in self.lanes):
+            for rank, number in self.lanes[lane].items():
+                lanes = lanes.set(into, lanes.get(into, EMPTY).set(rank, number))
+            lanes = lanes.delete(lane)
+        return replace(self, lanes=lanes, merged=merged)
 
     def around(self, attempt: int | None) -> Iterator[Attempt]:
         """That attempt, and those that enclose it."""

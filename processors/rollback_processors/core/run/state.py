@@ -341,7 +341,7 @@ class RunState(Struct, frozen=True, gc=False):
         elif step.place != previous.place:
             step = replace(step, place=previous.place)  # One that starts anew keeps it.
         if step.rewind is not None or (previous is not None and previous.rewind is not None):
-            run = replace(run, parts=replace(run.parts, lanes=_lanes_after(run.parts.lanes, previous, step)))
+            run = replace(run, parts=replace(run.parts, lanes=_lanes_after(run.parts, previous, step)))
         if step.watch is not None or (previous is not None and previous.watch is not None):
             left, joined = _next_read(previous), _next_read(step)
             reads = run.next_reads if left is None else run.next_reads.delete(left)
@@ -349,9 +349,10 @@ class RunState(Struct, frozen=True, gc=False):
         return replace(run, steps=self.steps.set(number, step), sets=sets, touched=(*self.touched, number))
 
 
-def _lanes_after(lanes: Map[int, Numbers], before: StepState | None, step: StepState) -> Map[int, Numbers]:
-    left = before.rewind if before is not None and before.status in AWAITING_VERDICT else None
-    joined = step.rewind if step.status in AWAITING_VERDICT else None
+def _lanes_after(parts: Parts, before: StepState | None, step: StepState) -> Map[int, Numbers]:
+    lanes = parts.lanes
+    left = parts.lane_of(before.rewind) if before is not None and before.status in AWAITING_VERDICT else None
+    joined = parts.lane_of(step.rewind) if step.status in AWAITING_VERDICT else None
     if left == joined:
         return lanes
     if before is not None and left is not None:
