@@ -73,7 +73,8 @@ class Resources:
             return Sight(history=history, after_undo_of=None if newer is None else self._name_within(run, newer))
         older = self._undone_since(run, step)
         explains = any(turns.may_be_opposites(self._step(use)[1], step) for use in _ends(older))
-        sight = Sight(history=history, after_undo_of=self._name_within(run, older[0]) if explains else None)
+        name = self._name_within(run, older[0]) if older else None
+        sight = Sight(history=history, after_undo_of=name if explains else None, oldest_undone_since=name)
         oldest = next((use for use in older if use.stage == Stage.REVERSED), None)
         if oldest is None or step.command is None:
             return sight
@@ -82,15 +83,16 @@ class Resources:
         return sight._replace(has_older_reversed_since=True, oldest_reversed_since=for_reading)
 
     def check_on_older(self, wanted: CheckOnOlder) -> Event | None:
-        """Its id is the command's, so it counts once however often it is asked for."""
+        """Its id comes from the command's, so it counts once however often it is asked for."""
         run, step = self.commanded(wanted.run_id, wanted.step, wanted.command_id)
         older = self._undone_since(run, step)
         reversed_since = [use for use in older if use.stage == Stage.REVERSED]
         if not reversed_since or step.command is None or step.command.id != wanted.command_id:
             return None
-        use = reversed_since[-1 if wanted.newest else 0]
+        place = len(reversed_since) - 1 if wanted.newest else 0
+        use = reversed_since[place]
         check, time = CheckRequested(step=use.number, by="The ledger"), self._engine.clock.machine.now()
-        return wrap(check, id=wanted.command_id, source=SOURCE, run_id=use.run_id, time=time)
+        return wrap(check, id=f"{wanted.command_id}.{place}", source=SOURCE, run_id=use.run_id, time=time)
 
     def commanded(self, run_id: str, number: int, command_id: str) -> tuple[RunState, StepState]:
         """From memory, if that has the command."""

@@ -114,3 +114,5 @@ class Sight(NamedTuple):
     has_older_reversed_since: bool = False
     oldest_reversed_since: Command | None = None
     """For reading with, unless it is another app's."""
+    oldest_undone_since: str | None = None
+    """`after_undo_of` names it too, if the state that it left can look like this step's change."""

@@ -33,11 +33,12 @@ async def observe(command: Command, handlers: Handlers, port: Port, host: Host) 
         since = await port.ask(SightFor(*about), host.waits)
         if since.obstacle is not None or since.history != sight.history:
             return _obstructed(command, Reading(seen=reading.seen), since)
-    after_undo_of = sight.after_undo_of
+    may_be_its_late_write = command.in_doubt and reading.seen == Seen.CHANGED
+    after_undo_of = sight.oldest_undone_since if may_be_its_late_write else sight.after_undo_of
     if sight.has_older_reversed_since:
         oldest = sight.oldest_reversed_since
         seen = None if oldest is None else await _read_for(oldest, handlers, port, host)
-        if (suspect := watches.older_step_to_check(seen)) is not None:
+        for suspect in watches.older_steps_to_check(seen):
             await port.ask(CheckOnOlder(*about, newest=suspect == "newest"), host.waits)
         if oldest is not None and watches.shows_another_state(command, oldest, seen):
             after_undo_of = None

@@ -33,14 +33,17 @@ def history_of_others(ours: Use, uses: Sequence[Use]) -> str:
     return fingerprint((use.run_id, use.number, str(use.stage), use.writes, use.undone_after_turn) for use in writers)
 
 
-def older_step_to_check(oldest_reads: str | None) -> Literal["oldest", "newest"] | None:
+def older_steps_to_check(oldest_reads: str | None) -> tuple[Literal["oldest", "newest"], ...]:
     """A step's undo, landing late, would bring back the change of an older one that is not watched itself.
 
     The choice is among the older steps that have been reversed since. Each check leads to the next, if it must.
+    With no read for the oldest, the change may be that of any of them.
     """
+    if oldest_reads is None:
+        return "oldest", "newest"
     if oldest_reads in (Seen.REVERSED, UNKNOWN):
-        return None
-    return "newest" if oldest_reads == Seen.CHANGED else "oldest"
+        return ()
+    return ("newest",) if oldest_reads == Seen.CHANGED else ("oldest",)
 
 
 def shows_another_state(ours: Command, oldest: Command, oldest_reads: str | None) -> bool:

@@ -3,7 +3,7 @@
 from rollback_processors.core.run.phases import Watch
 from rollback_processors.core.run.state import OpenCommand, StepState, replace
 from rollback_schemas.events import Confirmation
-from rollback_schemas.vocabulary import UNKNOWN, CommandKind, Method, Obstacle, Seen, StepStatus
+from rollback_schemas.vocabulary import UNKNOWN, CommandKind, Method, Obstacle, Reversibility, Seen, StepStatus
 
 _IS_BACK = "It was confirmed as gone, but a later read shows it is back."
 _MAY_BE_BACK = "It was confirmed as gone, but the state has changed since, and its call may have landed late."
@@ -65,5 +65,6 @@ def _watch_after(
 
 
 def _effect_is_unknown(step: StepState) -> bool:
-    provisional = step.finish is not None and step.finish.provisional
-    return step.method is Method.SNAPSHOT and step.in_doubt and (provisional or not step.after)
+    """What a snapshot found after a failed request may be someone else's write, or only the first part of its own."""
+    known = step.intent.expected if step.reversibility is Reversibility.STATEFUL_EXTERNAL else step.after
+    return step.method is Method.SNAPSHOT and step.in_doubt and not known
