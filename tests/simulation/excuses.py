@@ -68,6 +68,8 @@ def stray_behind(facts, step, effect, time):
     """The last stray write that put the effect there once the undoing had begun, with no word of that by `time`."""
     began = min((said.time for said in facts.statuses[step.id] if said.word == "reversing"), default=time)
     suspects = [] if facts.noted(step.id, RESULT, effect.time, time) else [effect]
+    # The undo of a step that came after the late effect puts that back however punctual it is, so it is not the cause.
+    late_from = effect.time if suspects and effect.time > began and facts.is_stray(effect) else inf
     suspects += [
         write
         for write in facts.writes[step.resource]
@@ -75,6 +77,7 @@ def stray_behind(facts, step, effect, time):
         and write.value == effect.value
         and effect.time < write.time <= time
         and facts.changed(write)
+        and facts.acted_at(write.step) < late_from
     ]
     return next((write for write in reversed(suspects) if write.time > began and facts.is_stray(write)), None)
 
@@ -129,7 +132,8 @@ def for_a_trespass(facts, undo, victim):
         if write.value == victim.value and facts.is_stray(write) and _between_snapshots(facts, undo.step, write):
             return stray(facts, write)
     if victim.by != OUTSIDER:
-        return None  # The ledger knows of other runs' steps, so no stale read excuses undoing one.
+        # The ledger knows of other runs' steps, so no stale read excuses undoing one. A wrong record of it does.
+        return EDIT_IN_SNAPSHOT if _took_an_edit_for_its_own(facts, victim, undo.value) else None
     if _between_snapshots(facts, undo.step, victim):
         return EDIT_IN_SNAPSHOT
     reads = [read for read in facts.reads[undo.step] if read.time <= undo.call.time]
@@ -137,6 +141,14 @@ def for_a_trespass(facts, undo, victim):
     basis = [read for read in reads if read.caller == undo.call.caller][-1:] or reads
     told = facts.noted(undo.step, SAW_CHANGE, victim.time, undo.call.time)
     return EDIT_AFTER_READ if any(read.as_of < victim.time for read in basis) and not told else None
+
+
+def _took_an_edit_for_its_own(facts, write, value):
+    """The snapshot after an action missed its write, and showed an outsider's that the one before had missed."""
+    stale = (read for read in facts.reads[write.step] if read.as_of < write.time < read.time)
+    shown = (facts.last_change(write.resource, read.as_of) for read in stale)
+    edits = (edit for edit in shown if edit is not None and (edit.by, edit.value) == (OUTSIDER, value))
+    return any(_between_snapshots(facts, write.step, edit) for edit in edits)
 
 
 def _between_snapshots(facts, step_id, write):

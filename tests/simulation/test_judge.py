@@ -402,6 +402,20 @@ def late_undo():
     return story
 
 
+def late_undo_over_a_late_action():
+    story = Story().calm().act(1, "a:2", "A", lands=20, ends="in_doubt").rewind(3, "a:2").undo(5, "a:2", None)
+    story.act(15, "b:1", "B").act(22, "a:3", "C").undo(25, "a:3", "A", lands=26)
+    story.truth.places["a:3"] = Place("a", (), 22, 22)
+    return story
+
+
+def after_a_snapshot_as_of(as_of):
+    """Step `a:1` misses an outsider's edit before it acts, and its snapshot afterwards may show just that."""
+    story = Story().edit(0.6).act(1, "a:1", "A", as_of=0.5)
+    story.truth.reads.append(Read(1.15, as_of, "a:1"))
+    return story.act(2, "b:1", "B", lands=30, ends="in_doubt").undo(5, "b:1", "edited").edit(40)
+
+
 def two_resources(**traits):
     story = Story().act(1, "a:1", "A", resource="gate", **traits).act(2, "a:2", "B", **traits)
     return story.undo(5, "a:1", None).undo(5.5, "a:2", None)
@@ -487,6 +501,15 @@ STORIES = {
     ),
     "another run's change does": (late_action().act(10, "b:1", "B"), excuses.STRAY_ACTION),
     "a late undo brings back an older step's value": (late_undo(), "not retracted", excuses.STRAY_UNDO),
+    "a late undo puts back a late write that a watch could not see": (
+        late_undo_over_a_late_action(),
+        excuses.STRAY_ACTION,
+    ),
+    "an undo puts back what is on record for another run's step": (
+        after_a_snapshot_as_of(0.7),
+        excuses.EDIT_IN_SNAPSHOT,
+    ),
+    "though that step's own snapshot was right": (after_a_snapshot_as_of(1.1), "someone else's change undone"),
     "and a case on either step is enough": (late_undo().verdict(22, "a:2", "needs_human"), excuses.STRAY_UNDO),
 }
 
