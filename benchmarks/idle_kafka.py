@@ -14,6 +14,7 @@ _SECONDS_TO_SETTLE = 5
 _SECONDS = 20
 
 actions = Catalog("idle")
+policies: set[str] = set()
 
 
 @actions.file_state(undo=lambda step: None)
@@ -21,9 +22,13 @@ def write() -> None:
     pass
 
 
-@actions.stateful_external(reverse=lambda step: None, probe=lambda step: Seen.REVERSED, settle=0.1)
+@actions.stateful_external(
+    reverse=lambda step: policies.clear(),
+    probe=lambda step: Seen.APPLIED if policies else Seen.REVERSED,
+    settle=0.1,
+)
 def assign() -> None:
-    pass
+    policies.add("policy")
 
 
 def share_of_a_core() -> float:
@@ -39,7 +44,8 @@ def roll_back(ledger: Ledger) -> None:
         write()
         assign()
         raise LookupError
-    ledger.wait(run.id, 60)
+    if (report := ledger.wait(run.id, 60)).status != "rolled_back":
+        raise RuntimeError(f"The run went wrong, so its time means nothing:\n{report}")
 
 
 def measure(url: str) -> None:
