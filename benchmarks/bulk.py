@@ -6,6 +6,7 @@ import uuid
 from time import perf_counter
 
 from benchmarks import servers
+from benchmarks.measuring import require
 from benchmarks.standard import measure_ledger
 from rollback_ledger import Catalog, Ledger, Step
 from rollback_ledger.bulk.requesting import request_bulk
@@ -48,8 +49,7 @@ async def bad_release(url: str, runs: int = RUNS) -> tuple[float, float]:
                 await asyncio.sleep(0.05)
                 bulk = await asyncio.to_thread(client.ask, BulkOf(bulk.id))
             ended = perf_counter()
-    if bulk.rolled_back != runs or any(quotas.values()):
-        raise RuntimeError(f"The rollback went wrong, so its time means nothing: {bulk}")
+    require(bulk.rolled_back == runs and not any(quotas.values()), bulk)
     return previewed - began, ended - previewed
 
 

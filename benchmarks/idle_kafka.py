@@ -7,6 +7,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from benchmarks.measuring import require
 from benchmarks.servers import kafka
 from rollback_ledger import Catalog, Ledger, Seen
 
@@ -44,8 +45,8 @@ def roll_back(ledger: Ledger) -> None:
         write()
         assign()
         raise LookupError
-    if (report := ledger.wait(run.id, 60)).status != "rolled_back":
-        raise RuntimeError(f"The run went wrong, so its time means nothing:\n{report}")
+    report = ledger.wait(run.id, 60)
+    require(report.status == "rolled_back", report)
 
 
 def measure(url: str) -> None:

@@ -35,6 +35,11 @@ async def measure(flow: Flow, seconds: float = SECONDS) -> dict[str, float]:
     }
 
 
+def require(went_right: bool, outcome: object) -> None:
+    if not went_right:
+        raise RuntimeError(f"The rollback went wrong, so its time means nothing:\n{outcome}")
+
+
 def median_seconds(function: Callable[[], object], times: int) -> float:
     durations = []
     for _ in range(times):

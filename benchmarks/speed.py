@@ -15,7 +15,7 @@ from pathlib import Path
 from time import perf_counter
 
 from benchmarks import servers
-from benchmarks.measuring import median_seconds
+from benchmarks.measuring import median_seconds, require
 from rollback_ledger import Catalog, Ledger, Seen
 from rollback_processors.storage import Queries, Store, event_rows
 from rollback_processors.storage.database import Database
@@ -133,8 +133,8 @@ def seconds_per_undo(folder: Path, steps: int) -> float:
                 (write, assign)[number % 2](f"{run.id}/{number}")
             began = perf_counter()
             raise LookupError
-        if (report := ledger.wait(run.id)).status != "rolled_back":
-            raise RuntimeError(f"The run went wrong, so its time means nothing:\n{report}")
+        report = ledger.wait(run.id)
+        require(report.status == "rolled_back", report)
         return (perf_counter() - began) / steps
 
 

@@ -7,7 +7,7 @@ import sys
 import uuid
 from contextlib import suppress
 
-from benchmarks.measuring import measure
+from benchmarks.measuring import measure, require
 from rollback_ledger import Catalog, Ledger, Seen, Step
 
 actions = Catalog("bench")
@@ -50,8 +50,7 @@ async def standard_run(ledger: Ledger, device: str) -> None:
             await ship_laptop(device)
             raise LookupError("the hire was cancelled")
     report = await ledger.wait_async(run.id, 120)
-    if [step.status for step in report.steps] != EXPECTED:
-        raise RuntimeError(f"The run went wrong, so its time means nothing:\n{report}")
+    require([step.status for step in report.steps] == EXPECTED, report)
 
 
 async def measure_ledger(url: str) -> dict[str, float]:
