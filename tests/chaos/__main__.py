@@ -18,7 +18,8 @@ from tests.chaos.outside import Outside
 from tests.simulation.account import account_of
 from tests.simulation.judge import Violation, judge
 from tests.support.kafka import KafkaLedger, new_broker
-from tests.support.nginx import free_ports, nginx, serve_command
+from tests.support.nginx import nginx, serve_command
+from tests.support.ports import free_ports
 from tests.support.tools import COMMAND, ROOT
 
 _SECONDS_BETWEEN_STRIKES = (1, 6)

@@ -16,7 +16,8 @@ import yaml
 from rollback_ledger.server.tokens import digest_of, load_tokens
 from rollback_schemas.exchange import MAX_REQUEST_BYTES, PATH
 from tests.support.http import escaped
-from tests.support.metrics import free_port, scrape
+from tests.support.metrics import scrape
+from tests.support.ports import free_port
 from tests.support.prometheus import DEPLOY, Prometheus, eventually, numbers_in
 from tests.support.shipped_proxy import CONFIG, is_listening, shipped_proxy
 from tests.support.tools import COMMAND, ROOT, require

@@ -20,7 +20,8 @@ from rollback_processors.storage.database import Database
 from rollback_producers.clock import Clock
 from rollback_schemas.events import CommandIssued, Confirmation
 from tests.support.helpdesk import Helpdesk, failing, outcome
-from tests.support.metrics import Scrape, free_port, scrape
+from tests.support.metrics import Scrape, scrape
+from tests.support.ports import free_port
 from tests.support.queue import STUCK, open_desk
 from tests.support.scenes import outage
 from tests.support.story import EXTERNAL, Story

@@ -2,7 +2,8 @@ import subprocess
 
 import pytest
 
-from tests.support.metrics import free_port, scrape
+from tests.support.metrics import scrape
+from tests.support.ports import free_port
 from tests.support.prometheus import DEPLOY, Prometheus, dashboard_queries, eventually, numbers_in
 from tests.support.queue import STUCK, open_desk
 from tests.support.scenes import outage

@@ -16,8 +16,8 @@ from typer.main import get_command
 
 import rollback_ledger
 from rollback_ledger.cli.app import app
-from tests.support.metrics import free_port
 from tests.support.pages import PAGES, blocks, code, prose
+from tests.support.ports import free_port
 from tests.support.tools import ROOT, cli
 from tests.support.waiting import until
 

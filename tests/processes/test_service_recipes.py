@@ -15,8 +15,8 @@ from rollback_ledger.reaching.client import Client
 from rollback_ledger.reaching.locations import locate
 from rollback_schemas.questions import Runs
 from tests.support.http import secret_of
-from tests.support.metrics import free_port
 from tests.support.pages import code
+from tests.support.ports import free_port
 from tests.support.shipped_proxy import is_listening
 from tests.support.tools import COMMAND, ROOT
 from tests.support.waiting import PATIENCE, until

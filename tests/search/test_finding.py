@@ -18,7 +18,8 @@ from rollback_ledger.cli.app import app as command
 from rollback_ledger.testing import MemoryLedger
 from rollback_processors.search.folding import fold
 from tests.support.helpdesk import Helpdesk, failing, outcome
-from tests.support.metrics import free_port, scrape
+from tests.support.metrics import scrape
+from tests.support.ports import free_port
 from tests.support.waiting import PATIENCE
 
 # ruff: noqa: RUF001

@@ -21,7 +21,7 @@ from rollback_schemas.exchange import PATH
 from rollback_schemas.subscriptions import HoldSubscription, Move, NextChanges, ReleaseSubscription
 from tests.support.helpdesk import Helpdesk, failing, outcome
 from tests.support.http import secret_of
-from tests.support.metrics import free_port
+from tests.support.ports import free_port
 from tests.support.queue import open_desk
 from tests.support.served import served
 from tests.support.shipped_proxy import is_listening, shipped_proxy

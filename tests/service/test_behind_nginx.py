@@ -12,7 +12,8 @@ import pytest
 from rollback_ledger import Ledger
 from tests.support.helpdesk import Helpdesk, failing, outcome
 from tests.support.http import secret_of, sign_in
-from tests.support.nginx import answers, free_ports, nginx, serve_command
+from tests.support.nginx import answers, nginx, serve_command
+from tests.support.ports import free_ports
 from tests.support.systems import Roles
 from tests.support.waiting import PATIENCE, until
 

@@ -13,7 +13,7 @@ from rollback_ledger.server.tls import load_tls
 from tests.support.certificates import issue
 from tests.support.helpdesk import Helpdesk, failing, outcome
 from tests.support.http import secret_of
-from tests.support.nginx import free_ports
+from tests.support.ports import free_port
 from tests.support.tools import cli
 
 TOKEN = secret_of("worker")
@@ -74,10 +74,13 @@ def test_urls_are_read_as_people_write_them(given, options, url):
     assert Ledger(Catalog("ours"), given, **options)._location.url == url
 
 
-def test_a_server_that_is_not_there_or_is_something_else_is_named(address, monkeypatch):
+def test_a_server_that_is_not_there_is_named(monkeypatch):
     monkeypatch.setenv("ROLLBACK_LEDGER_TIMEOUT", "1")
+    assert "Connection refused" in cli("runs", "--url", f"http://127.0.0.1:{free_port()}", expect=1).stderr
+
+
+def test_a_url_that_leads_to_something_else_is_named(address, monkeypatch):
     monkeypatch.setenv("ROLLBACK_LEDGER_TOKEN", secret_of("viewer"))
-    assert "Connection refused" in cli("runs", "--url", f"http://127.0.0.1:{free_ports(1)[0]}", expect=1).stderr
     assert "leads to `rollback-ledger serve`" in cli("runs", "--url", f"{address}/runs", expect=1).stderr
 
 

@@ -19,7 +19,7 @@ from rollback_schemas.limits import MAX_EVENT_BYTES
 from tests.support.helpdesk import Helpdesk, failing, outcome
 from tests.support.http import secret_of
 from tests.support.inside import queries_of
-from tests.support.nginx import free_ports
+from tests.support.ports import free_port
 from tests.support.served import served
 from tests.support.tools import COMMAND, ROOT, cli
 from tests.support.waiting import PATIENCE, until
@@ -197,7 +197,7 @@ def test_an_event_at_the_size_limit_still_has_room_for_the_tokens_name(address):
 
 
 def test_an_outage_past_the_timeout_stops_the_action_and_the_run_goes_on_after_it(sqlite_url, monkeypatch):
-    app, (port,) = Helpdesk(), free_ports(1)
+    app, port = Helpdesk(), free_port()
     first = served(sqlite_url, port=port)
     with Ledger(app.catalog, first.__enter__(), lease=600) as ledger:
         run = ledger.run("job").__enter__()
@@ -260,7 +260,7 @@ def test_among_many_workers_each_command_is_claimed_once(address):
 
 @pytest.mark.parametrize("role", ["worker", "poller"])
 def test_a_worker_that_starts_before_its_server_says_so_and_waits(role, sqlite_url, spawn):
-    (port,) = free_ports(1)
+    port = free_port()
     command = [*COMMAND, role, "tests.kafka.fleet_app:actions", "--url", f"http://127.0.0.1:{port}"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     process = spawn(*command, env=os.environ | {"PYTHONPATH": str(ROOT)}, **pipes)

@@ -1,4 +1,3 @@
-import socket
 from urllib.error import URLError
 from urllib.request import urlopen
 
@@ -36,8 +35,3 @@ def scrape(port):
         if isinstance(error.reason, ConnectionError):
             return Scrape("")
         raise
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]

@@ -1,18 +1,13 @@
 """A real nginx on loopback, as a plain round-robin proxy with its defaults, in front of real `serve` processes."""
 
-import os
-import socket
 import subprocess
 from contextlib import contextmanager, suppress
-from itertools import cycle, islice
 
 import httpx
 
 from tests.support.tools import COMMAND, require
 from tests.support.waiting import until
 
-_FIRST_PORT = 10_000 + os.getpid() % 220 * 100
-_PORTS = cycle(range(_FIRST_PORT, _FIRST_PORT + 100))
 _CONFIGURATION = """
 daemon off;
 master_process off;
@@ -30,17 +25,6 @@ http {{
     }}
 }}
 """
-
-
-def free_ports(count):
-    """Below those that the system gives out, so that no other test gets one while its server is down."""
-    return list(islice(filter(_is_free, _PORTS), count))
-
-
-def _is_free(port):
-    with suppress(OSError), socket.create_server(("127.0.0.1", port)):
-        return True
-    return False
 
 
 def serve_command(url, port, *options):

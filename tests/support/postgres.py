@@ -4,7 +4,6 @@ import os
 import pwd
 import shutil
 import signal
-import socket
 import subprocess
 import tempfile
 from contextlib import contextmanager
@@ -13,6 +12,7 @@ from pathlib import Path
 
 import psycopg
 
+from tests.support.ports import free_port
 from tests.support.tools import require
 from tests.support.waiting import until
 
@@ -83,8 +83,7 @@ def running_server(*, fsync=False):
             "--no-sync",
         ]
         subprocess.run([programs / "initdb", *setup], check=True, **options)
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            server = Server(probe.getsockname()[1])
+        server = Server(free_port())
         settings = ["listen_addresses=127.0.0.1", f"port={server.port}", "unix_socket_directories=", f"fsync={fsync}"]
         command = [programs / "postgres", "-D", "data", *(f"--{setting}" for setting in settings)]
         with (folder / "log").open("w") as log, subprocess.Popen(command, stderr=log, **options) as process:

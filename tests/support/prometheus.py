@@ -8,7 +8,7 @@ import httpx
 import yaml
 
 from rollback_ledger.cli.common import connect
-from tests.support.metrics import free_port
+from tests.support.ports import free_port
 from tests.support.tools import ROOT, require
 from tests.support.waiting import PATIENCE, until
 
