@@ -5,19 +5,22 @@ from dataclasses import dataclass, field, replace
 from inspect import iscoroutinefunction
 from typing import Any
 
-from pydantic_ai import AgentRunResult, DeferredToolRequests, RunContext, Tool, UserPromptNode
-from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, WrapRunHandler
-from pydantic_ai.exceptions import ApprovalRequired, CallDeferred, ToolFailed
-from pydantic_ai.messages import (
-    InstructionPart,
-    ModelMessage,
-    ModelResponse,
-    NativeToolCallPart,
-    NativeToolReturnPart,
-    ToolReturn,
-)
-from pydantic_ai.models import ModelRequestContext
-from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
+from rollback_ledger.integrations.extras import from_extra
+
+with from_extra("pydantic-ai"):
+    from pydantic_ai import AgentRunResult, DeferredToolRequests, RunContext, Tool, UserPromptNode
+    from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, WrapRunHandler
+    from pydantic_ai.exceptions import ApprovalRequired, CallDeferred, ToolFailed
+    from pydantic_ai.messages import (
+        InstructionPart,
+        ModelMessage,
+        ModelResponse,
+        NativeToolCallPart,
+        NativeToolReturnPart,
+        ToolReturn,
+    )
+    from pydantic_ai.models import ModelRequestContext
+    from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
 
 from rollback_ledger.ledger import Ledger
 from rollback_ledger.tools import provider_calls
