@@ -19,6 +19,7 @@ from rollback_ledger import Ledger
 from rollback_ledger.cli.common import connect
 from rollback_ledger.history.exporting import export_lines
 from rollback_schemas.envelope import decode
+from tests.support.ports import free_port
 from tools.kafka.broker import Broker
 
 RUNS = 100_000
@@ -111,7 +112,7 @@ def take_over(name: str, url: str, server: str, first: subprocess.Popen[str]) ->
 
 def large_ledger(url: str, folder: Path) -> None:
     first, second, copy = (folder / name for name in ("first", "second", "server"))
-    processor, port = ("processor", "--url", url), servers.free_port()
+    processor, port = ("processor", "--url", url), free_port()
     server, address = ("serve", "--url", url, "--port", str(port)), f"http://127.0.0.1:{port}"
     with started("A new processor", first, *processor):
         print(f"  its stores: {gigabytes(first)}")

@@ -3,7 +3,6 @@
 import logging
 import os
 import shutil
-import socket
 import subprocess
 import sys
 import tempfile
@@ -12,16 +11,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+from tests.support.ports import free_port
 from tools.kafka.broker import Broker
 
 QUIETLY = ["--log-level", "error"]
 COMMAND = [sys.executable, "-m", "rollback_ledger"]
 TOKEN = "the-benchmarks-own-token"
-
-
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 def cpu_seconds(pid: int) -> float:

@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 
 import pytest
 
+from tests.support.ports import free_port
 from tests.support.tools import COMMAND, ROOT, require
 from tests.support.waiting import PATIENCE, until
 from tools.kafka.broker import HOW_TO_INSTALL, Broker
@@ -30,7 +31,7 @@ _PROPERTIES = {
 def new_broker(folder, secured=(), properties=None):
     require("java", HOW_TO_INSTALL)
     require("mvn", HOW_TO_INSTALL)
-    return Broker(folder, secured=secured, properties=_PROPERTIES | (properties or {}))
+    return Broker(folder, port=free_port(), secured=secured, properties=_PROPERTIES | (properties or {}))
 
 
 @contextmanager
