@@ -379,6 +379,7 @@ ACTIONS = APP.catalog
 
 
 def test_on_exit_it_says_what_is_left_and_how_to_resume(url, caplog):
+    APP.policies.clear()  # The test of another transport may have closed before its undo.
     with caplog.at_level(logging.WARNING), Ledger(ACTIONS, url, drain=0.1) as ledger, failing(ledger, "slow"):
         APP.assign_policy("LT-1")
     assert "Still rolling back (1): 'slow'. Nothing is lost." in caplog.text
