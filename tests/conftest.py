@@ -1,3 +1,4 @@
+import gc
 import os
 import subprocess
 
@@ -73,3 +74,9 @@ def pytest_collection_modifyitems(items):
         on_kafka = "kafka" in item.name.partition("[")[2]
         if on_kafka or _NEEDS_A_SERVER & set(item.fixturenames) or item.nodeid.removeprefix("tests/").startswith(_SLOW):
             item.add_marker(pytest.mark.slow)
+
+
+def pytest_collection_finish():
+    # Servers run on threads of this process, and stand still while the collector walks through every test and import.
+    gc.collect()
+    gc.freeze()
