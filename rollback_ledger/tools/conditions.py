@@ -10,13 +10,14 @@ from fnmatch import fnmatchcase
 from pathlib import PurePath
 from typing import Any
 
-from pydantic import PydanticUserError, TypeAdapter
+from pydantic import PydanticUserError
 
 from rollback_ledger.tools.arguments import Unclear
 from rollback_ledger.tools.conversion import Doubt
 from rollback_ledger.tools.loose_values import as_json, conversions, is_same
 from rollback_producers.parameters import signature_of
 from rollback_producers.secrets import SECRET_TYPES
+from rollback_schemas.building import build_adapter
 
 Condition = Callable[..., object] | Mapping[str, Any]
 
@@ -78,7 +79,7 @@ def _spells(wanted: Any, value: Any) -> bool:
     if isinstance(value, PurePath):
         return isinstance(wanted, str) and fnmatchcase(str(value), str(type(value)(wanted)))
     with suppress(ValueError, PydanticUserError):
-        return bool(TypeAdapter(type(value)).validate_python(wanted) == value)
+        return bool(build_adapter(type(value)).validate_python(wanted) == value)
     return False
 
 

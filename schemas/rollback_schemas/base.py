@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from msgspec import Meta
 from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field
 
+from rollback_schemas.building import BUILDING
 from rollback_schemas.limits import MAX_MARKS, MAX_NAME_LENGTH, MAX_SECONDS, MAX_STEPS, MAX_TEXT_LENGTH
 
 PLAUSIBLE_YEARS = range(1970, 9001)
@@ -17,6 +18,12 @@ class Model(BaseModel):
     """Frozen, and keeps the fields that a newer writer added."""
 
     model_config = ConfigDict(frozen=True, extra="allow", defer_build=True)
+
+    @classmethod
+    def model_rebuild(cls, *, _parent_namespace_depth: int = 2, **options: Any) -> bool | None:
+        with BUILDING:
+            depth = _parent_namespace_depth and _parent_namespace_depth + 1  # Past this frame too.
+            return super().model_rebuild(_parent_namespace_depth=depth, **options)
 
 
 def bounds(**limits: Any) -> tuple[Any, Any]:

@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal, NamedTuple, get_args
 from msgspec import Meta, Raw, Struct
 from pydantic import TypeAdapter
 
+from rollback_schemas.building import build_adapter
 from rollback_schemas.commands import Command
 from rollback_schemas.questions import Count, Question, Seconds, Waiting
 
@@ -87,4 +88,4 @@ class NextCommands(Waiting[Offer], frozen=True):
 @cache
 def answer_format(kind: type[Question[Any]]) -> TypeAdapter[Any]:
     (answer,) = get_args(vars(kind)["__orig_bases__"][0])
-    return TypeAdapter(answer)
+    return build_adapter(answer)

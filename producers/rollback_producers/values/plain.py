@@ -11,11 +11,12 @@ from math import isfinite
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, PydanticUserError, TypeAdapter
+from pydantic import BaseModel, ConfigDict, PydanticUserError
 from pydantic_core import to_json
 
 from rollback_producers.secrets import SECRET_TYPES, texts_in
 from rollback_producers.values.classes import SEQUENCES
+from rollback_schemas.building import build_adapter
 from rollback_schemas.errors import LimitExceeded
 from rollback_schemas.limits import MAX_NESTING, MAX_VALUE_BYTES, MAX_VALUE_PARTS
 
@@ -33,9 +34,9 @@ class Adapter:
     def __init__(self, annotation: Any) -> None:
         # Wrapped in a tuple because pydantic refuses a config for a bare model or dataclass.
         try:
-            self._adapter: TypeAdapter[Any] = TypeAdapter(tuple[annotation], config=_CONFIG)
+            self._adapter = build_adapter(tuple[annotation], _CONFIG)
         except PydanticUserError:
-            self._adapter = TypeAdapter(tuple[Any], config=_CONFIG)
+            self._adapter = build_adapter(tuple[Any], _CONFIG)
 
     def dump(self, value: Any) -> Any:
         return self._adapter.dump_python((value,), mode="json", warnings=False, round_trip=True, by_alias=True)[0]
